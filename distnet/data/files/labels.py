@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distnet.data.description import Target
-from distnet.data.files.locations import in_order, tidy
+from distnet.data.files.names import in_order, tidy
 from distnet.data.files.source import Source, Unclear
 from distnet.errors import Refused
 from distnet.graph.node import Array

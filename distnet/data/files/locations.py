@@ -3,13 +3,12 @@
 import glob
 import os
 import posixpath
-import re
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
+from distnet.data.files.names import in_order
 from distnet.data.samples import BadSample
 from distnet.errors import Refused
 from distnet.urls import file_system, is_url
@@ -164,18 +163,3 @@ def _remote_files(folder: str) -> Iterator[str]:
 
 def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name in LITTER
-
-
-def in_order(names: Sequence[str]) -> list[str]:
-    """Sorted as people count, with ``part2`` before ``part10``."""
-
-    def pieces(name: str) -> list[Any]:
-        parts = re.split(r"([0-9]{1,18})", name)
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
-
-    return sorted(names, key=lambda name: (pieces(name), name))
-
-
-def tidy(name: str) -> str:
-    """A name with its accents composed, which macOS does not do, and its spaces made plain."""
-    return " ".join(unicodedata.normalize("NFC", name).split())

@@ -4,7 +4,8 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from distnet.data.files.locations import files_under, in_order, is_folder, join, suffix_of
+from distnet.data.files.locations import files_under, is_folder, join, suffix_of
+from distnet.data.files.names import in_order
 from distnet.data.files.source import Keys, Source
 from distnet.errors import Refused
 

@@ -1,8 +1,7 @@
 """What a reader is told, and what it gives back."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,11 +15,6 @@ from distnet.graph.node import Array
 Recipe = Mapping[str, Any]
 """How files become inputs. Every reader's has the inputs' ``shape``, and most have more."""
 
-PARTS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 NAMING_KEYS = ("inputs", "labels", "groups")
 NAMES_SHOWN = 12
 
@@ -98,24 +92,6 @@ class Source(ABC):
     def masks(self, recipe: Recipe) -> Samples:
         """Whole numbers as the files have them, place by place with the inputs."""
         raise Refused(f"{self.place(0)} has no mask. Set data.labels to where the masks are.")
-
-
-def words_of(name: str) -> list[str]:
-    """The words of ``x_train``, ``xTrain`` or ``train1.h5``, in lower case."""
-    return [word.lower() for word in re.findall(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+", name)]
-
-
-def part_of(path: str) -> str | None:
-    """The part that the last name in a path speaks of."""
-    words = words_of(path.rpartition("/")[2])
-    return next((PARTS[word] for word in reversed(words) if word in PARTS), None)
-
-
-def choose_parts(parts: Collection[str | None]) -> dict[str | None, bool]:
-    """The parts to use, and whether each is held out. A test part serves if there is no other."""
-    if "train" not in parts:
-        return dict.fromkeys(parts, False)
-    return {"train": False, "val" if "val" in parts else "test": True}
 
 
 def spread(rows: Array, most: int) -> Array:

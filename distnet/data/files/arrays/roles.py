@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from distnet.data.files.arrays.stored import Stored
-from distnet.data.files.locations import in_order, stem_and_suffix
-from distnet.data.files.source import PARTS, Keys, listed, part_of, words_of
+from distnet.data.files.locations import stem_and_suffix
+from distnet.data.files.names import in_order, words_of
+from distnet.data.files.parts import PARTS, part_of
+from distnet.data.files.source import Keys, listed
 from distnet.errors import Refused
 
 USUAL_NAMES = {

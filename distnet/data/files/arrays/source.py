@@ -12,7 +12,8 @@ from distnet.data.files.arrays.shelf import Shelf
 from distnet.data.files.arrays.stored import Stored
 from distnet.data.files.arrays.values import check_scale, input_type, white_of
 from distnet.data.files.locations import reading
-from distnet.data.files.source import NAMING_KEYS, Keys, Recipe, Source, choose_parts
+from distnet.data.files.parts import choose_parts, held_out_samples
+from distnet.data.files.source import NAMING_KEYS, Keys, Recipe, Source
 from distnet.data.samples import Joined, Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array
@@ -32,8 +33,8 @@ class Arrays(Source):
         self._check_and_load()
         if not keys.labelled:
             return
-        held_out = np.repeat([parts[piece.holder.part] for piece in self._pieces], self._counts)
-        self.held_out = held_out if held_out.any() else None
+        flags = [parts[piece.holder.part] for piece in self._pieces]
+        self.held_out = held_out_samples(flags, self._counts)
         _, inputs, labels = self._pieces[0]
         assert labels is not None
         if has_masks(self._pieces[0], self._is_stack, keys):

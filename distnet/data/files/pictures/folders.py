@@ -10,9 +10,10 @@ from urllib.parse import unquote
 import numpy as np
 
 from distnet.data.files.locations import exists, is_web, join, read_bytes, reading
+from distnet.data.files.parts import PARTS, choose_parts, held_out_samples
 from distnet.data.files.pictures.pairs import gather_channels, mask_folders, pair_masks
 from distnet.data.files.pictures.source import Pictures
-from distnet.data.files.source import NAMING_KEYS, PARTS, Keys, choose_parts
+from distnet.data.files.source import NAMING_KEYS, Keys
 from distnet.errors import Refused
 from distnet.graph.node import Array
 
@@ -56,8 +57,7 @@ def open_folders(folders: Mapping[str, Sequence[str]], keys: Keys) -> Pictures:
         source.classes = _named_classes(join(next(iter(folders)), "dataset.json"))
     else:
         source.labels, source.target = np.array(labels, object), "class"
-    held_out = np.array([parts[file.part] for file in found])
-    source.held_out = held_out if held_out.any() else None
+    source.held_out = held_out_samples([parts[file.part] for file in found])
     source.groups = _groups(found, keys.groups) if keys.groups else None
     return source
 

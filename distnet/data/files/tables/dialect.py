@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from distnet.data.files.locations import tidy
+from distnet.data.files.names import tidy
 from distnet.data.files.readers import is_picture
 from distnet.data.files.source import Keys
 from distnet.data.files.tables.numbers import is_missing, is_number

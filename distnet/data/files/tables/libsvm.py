@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from distnet.data.files.labels import text_of
-from distnet.data.files.source import Keys, Recipe, Source, choose_parts, part_of
+from distnet.data.files.parts import choose_parts, held_out_samples, part_of
+from distnet.data.files.source import Keys, Recipe, Source
 from distnet.data.samples import Joined, Samples, Window
 from distnet.errors import Refused
 from distnet.extras import needing
@@ -87,8 +88,8 @@ class Libsvm(Source):
         if not keys.labelled:
             return
         keys.refuse_others("libsvm files")
-        held_out = np.hstack([[parts[part_of(f.path)]] * len(f.rows) for f in self._files])
-        self.held_out = held_out if held_out.any() else None
+        flags = [parts[part_of(file.path)] for file in self._files]
+        self.held_out = held_out_samples(flags, [len(file.rows) for file in self._files])
         labels = list(itertools.chain.from_iterable(file.labels for file in self._files))
         if keys.target == "multilabel" or max(map(len, labels)) > 1:
             self.target = "multilabel"

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from distnet.data.files.locations import exists, listed_path, require_file
+from distnet.data.files.parts import choose_parts, part_of
 from distnet.data.files.readers import is_picture, kind_of, open_source
-from distnet.data.files.source import Keys, Source, choose_parts, part_of
+from distnet.data.files.source import Keys, Source
 from distnet.data.files.tables.text import read_text
 from distnet.errors import Refused
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distnet.data.files.source import PARTS, Keys, Unclear, listed
+from distnet.data.files.parts import PARTS
+from distnet.data.files.source import Keys, Unclear, listed
 from distnet.data.files.tables.features import column_numbers, loosely
 from distnet.data.files.tables.table import Table, fold
 from distnet.errors import Refused

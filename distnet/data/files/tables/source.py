@@ -9,18 +9,10 @@ from functools import partial
 import numpy as np
 
 from distnet.data.files.locations import listed_path, require_file
+from distnet.data.files.parts import PARTS, choose_parts, held_out_samples, part_of
 from distnet.data.files.pictures.source import Pictures
 from distnet.data.files.readers import is_picture
-from distnet.data.files.source import (
-    NAMING_KEYS,
-    PARTS,
-    Keys,
-    Recipe,
-    Source,
-    choose_parts,
-    listed,
-    part_of,
-)
+from distnet.data.files.source import NAMING_KEYS, Keys, Recipe, Source, listed
 from distnet.data.files.tables import roles
 from distnet.data.files.tables.features import (
     feature_matrix,
@@ -66,8 +58,7 @@ class Rows(Source):
             parts = np.array([PARTS.get(text.lower()) for text in self._texts(part_column)])
         chosen = choose_parts(set(parts.tolist()))
         self._rows = np.flatnonzero([part in chosen for part in parts.tolist()])
-        held_out = np.array([chosen[part] for part in parts[self._rows].tolist()])
-        self.held_out = held_out if held_out.any() else None
+        self.held_out = held_out_samples([chosen[part] for part in parts[self._rows].tolist()])
         if keys.groups:
             self._taken.append(first.require(keys.groups, "which data.groups names"))
             self.groups = self._texts(keys.groups)[self._rows]

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distnet.data.files.locations import reading, tidy
+from distnet.data.files.locations import reading
+from distnet.data.files.names import tidy
 from distnet.data.files.source import Keys, listed
 from distnet.data.files.tables.dialect import (
     COMMENTS,
