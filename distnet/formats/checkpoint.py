@@ -2,9 +2,10 @@
 
 import hashlib
 import io
+import itertools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,9 +46,7 @@ def encode(checkpoint: Checkpoint) -> memoryview:
         file.attrs["step"] = checkpoint.step
         file.attrs["details"] = json.dumps(dict(checkpoint.details))
         for group_name, arrays in checkpoint.arrays.items():
-            group = file.create_group(group_name)
-            for name, array in arrays.items():
-                group[name] = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+            _write_group(file.create_group(group_name), arrays)
 
     content = image.getbuffer()
     start = len(DIGEST_LINE % bytes(64))
@@ -73,7 +72,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         def collect(full_name: str, member: Any) -> None:
             if isinstance(member, h5py.Dataset):
                 group, _, name = full_name.partition("/")
-                arrays[group][name] = member[...]
+                arrays[group][member.attrs.get("name", name)] = member[...]
 
         file.visititems(collect)
         return Checkpoint(int(file.attrs["step"]), arrays, json.loads(file.attrs["details"]))
@@ -94,3 +93,19 @@ def verified_content(path: Path) -> bytes:
     if digest != header["digest"].decode():
         raise Damaged("its content does not match its checksum")
     return content
+
+
+def _write_group(group: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    for position, (name, array) in enumerate(arrays.items()):
+        stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+        if _is_hdf5_path(name, arrays):
+            group[name] = stored
+        else:
+            group.create_dataset(f"#{position}", data=stored).attrs["name"] = name
+
+
+def _is_hdf5_path(name: str, names: Collection[str]) -> bool:
+    """Whether HDF5 keeps ``name`` as it is. Imported networks have slashes anywhere in theirs."""
+    parts = name.split("/")
+    groups = itertools.accumulate(parts[:-1], "{}/{}".format)
+    return {"", "."}.isdisjoint(parts) and not any(group in names for group in groups)

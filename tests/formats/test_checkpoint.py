@@ -39,6 +39,16 @@ def test_arrays_of_any_type_and_shape_come_back(path):
         np.testing.assert_array_equal(found.arrays["model"][name], wanted, strict=True)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [["/embed/Constant_output_0"], ["a", "a/b"], ["a/b/c", "a/b"], ["a//b", "a/./b", "a/", "."]],
+)
+def test_names_that_hdf5_would_change_come_back(path, names):
+    arrays = {name: np.full(2, number) for number, name in enumerate(names)}
+    path.write_bytes(encode(Checkpoint(1, {"model": arrays})))
+    np.testing.assert_equal(read_checkpoint(path).arrays, {"model": arrays})
+
+
 def test_any_hdf5_reader_opens_it(path):
     with h5py.File(path) as file:
         assert (file.attrs["format_version"], file["model/count"][()]) == (1, 7)
