@@ -61,15 +61,23 @@ def remove_partials(folder: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which becomes ``path`` if the block succeeds. This raises `Refused`."""
+def staging(path: Path) -> Iterator[Path]:
+    """A file to write, which becomes ``path`` if the block succeeds. This raises ``OSError``."""
     try:
         yield partial_of(path)
         flush(partial_of(path))
         publish(path)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
-        raise Refused(f"Cannot write {path}: {reason}.") from error
     finally:
         with suppress(OSError):
             partial_of(path).unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """As `staging`, for a file that the user has named. This raises `Refused`."""
+    try:
+        with staging(path) as partial:
+            yield partial
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise Refused(f"Cannot write {path}: {reason}.") from error

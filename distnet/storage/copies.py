@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from distnet.data.download import data_home
 from distnet.errors import Refused
-from distnet.formats.atomic import partial_of, publish
+from distnet.formats.atomic import remove_partials, staging
 from distnet.urls import calling
 
 logger = logging.getLogger("distnet")
@@ -45,12 +45,11 @@ def local_copy(url: str) -> Path:
 
 
 def _download(files: Any, path: str, copy: Path) -> None:
+    """Replace all that the folder of ``copy`` holds. The caller has locked it."""
     outdated = _copies(copy.parent)
-    try:
-        files.get_file(path, str(partial_of(copy)))
-        publish(copy)
-    finally:
-        partial_of(copy).unlink(missing_ok=True)
+    remove_partials(copy.parent)
+    with staging(copy) as partial:
+        files.get_file(path, str(partial))
     for earlier in outdated:
         earlier.unlink()
 

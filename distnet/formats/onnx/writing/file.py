@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 
 from distnet.data.description import Description
 from distnet.errors import Refused
-from distnet.formats.atomic import write_atomically
+from distnet.formats.atomic import replacing
 from distnet.formats.onnx.metadata import store_description
 from distnet.formats.onnx.writing.builder import INPUT, channels_first
 from distnet.formats.onnx.writing.translation import OUTPUT, Translation, translate
@@ -55,10 +55,8 @@ def write(model: Module, shape: Shape, description: Description, path: Path) -> 
         )
     proto = _as_proto(graph, x, y, type(model).__name__)
     store_description(proto, description)
-    try:
-        write_atomically(path, proto.SerializeToString())
-    except OSError as error:
-        raise Refused(f"{path} cannot be written: {error.strerror}.") from error
+    with replacing(path) as partial:
+        partial.write_bytes(proto.SerializeToString())
 
 
 def _traced(model: Module, shape: Shape, description: Description) -> tuple[Node, Node]:
