@@ -30,17 +30,12 @@ class Lease:
 
     def is_fresh(self) -> bool:
         """Whether some job has renewed it lately."""
-        return _is_fresh(self._read())
+        return _is_fresh(self._read() or {})
 
     def acquire(self) -> None:
         """This raises `Refused` if another job has it."""
-        found, attempt = self._read(), announced_attempt()
-        is_earlier_attempt = (
-            attempt.job is not None
-            and found.get("job") == attempt.job
-            and found.get("restarts", 0) < attempt.restarts
-        )
-        if _is_fresh(found) and not is_earlier_attempt:
+        found = self._read()
+        if found is not None and _may_be_held(found):
             self._watch(found)
         holder = uuid.uuid4().hex
         self._write(holder)
@@ -49,7 +44,7 @@ class Lease:
 
     def confirm(self) -> None:
         """Raise `Failed` if this process has had the lease, and another has taken it."""
-        if self._holder and self._read().get("holder", self._holder) != self._holder:
+        if self._holder and (self._read() or {}).get("holder", self._holder) != self._holder:
             raise taken_over(self._remote.address())
 
     def release(self) -> None:
@@ -61,7 +56,7 @@ class Lease:
 
     def _watch(self, found: dict[str, Any]) -> None:
         deadline = time.monotonic() + WATCH_SECONDS
-        while time.monotonic() < deadline and (now := self._read()):
+        while time.monotonic() < deadline and (now := self._read()) is not None:
             if now != found:
                 raise in_use(self._remote.address())
             time.sleep(POLL_SECONDS)
@@ -77,11 +72,25 @@ class Lease:
         content = {"holder": holder, "time": time.time(), **announced_attempt()._asdict()}
         self._remote.write(NAME, json.dumps(content).encode())
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> dict[str, Any] | None:
+        """None if there is no lease. One that is cut short, as while it is written, is empty."""
         try:
             return dict(json.loads(self._remote.read(NAME)))
-        except (FileNotFoundError, ValueError, TypeError):
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError):
             return {}
+
+
+def _may_be_held(lease: dict[str, Any]) -> bool:
+    """Whether another job may be renewing it. An earlier attempt of this job does not count."""
+    attempt = announced_attempt()
+    is_earlier_attempt = (
+        attempt.job is not None
+        and lease.get("job") == attempt.job
+        and lease.get("restarts", 0) < attempt.restarts
+    )
+    return not lease or (_is_fresh(lease) and not is_earlier_attempt)
 
 
 def _is_fresh(lease: dict[str, Any]) -> bool:

@@ -50,6 +50,7 @@ class Lock:
                 time.sleep(POLL_SECONDS)
         except OSError as error:
             if error.errno not in UNSUPPORTED:
+                self.release()
                 raise
             logger.warning(f"The file system of {folder} has no locks. Start no second job on it.")
 

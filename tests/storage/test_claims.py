@@ -1,5 +1,8 @@
 """Who may write to a remote folder, when a job is started again."""
 
+import errno
+import fcntl
+
 import pytest
 
 from distnet.comm.discovery import Attempt
@@ -7,7 +10,7 @@ from distnet.errors import Failed, Refused
 from distnet.storage import lease
 from distnet.storage.bucket import Bucket
 from distnet.storage.keeper import keep_folders, kept_folder
-from distnet.storage.lock import is_locked
+from distnet.storage.lock import Lock, is_locked
 from distnet.storage.remote import KEEPER_VARIABLE
 
 
@@ -37,6 +40,43 @@ def test_a_lease_that_nobody_renews_is_taken(tmp_path, monkeypatch):
     second.claim()
     with pytest.raises(Failed, match="taken over"):
         dead.remove("file")
+
+
+@pytest.mark.parametrize("whole_reads", [0, 1])
+def test_a_lease_that_is_read_while_it_is_rewritten_is_not_taken(
+    tmp_path, monkeypatch, whole_reads
+):
+    """Some file systems empty a file before they fill it."""
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 3600)
+    monkeypatch.setattr(lease, "POLL_SECONDS", 0)
+    living, second = Bucket(f"local://{tmp_path}"), Bucket(f"local://{tmp_path}")
+    living.claim()
+    whole = living.read(lease.NAME)
+    contents = iter([*[whole] * whole_reads, b""])
+    monkeypatch.setattr(second, "read", lambda _: next(contents, whole))
+    with pytest.raises(Refused, match="Another job"):
+        second.claim()
+    living.release()
+
+
+def test_a_lease_that_stays_cut_short_is_taken(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "WATCH_SECONDS", 0.1)
+    (tmp_path / lease.NAME).write_bytes(b'{"hol')
+    bucket = Bucket(f"local://{tmp_path}")
+    bucket.claim()
+    bucket.release()
+    assert bucket.names("") == []
+
+
+def test_a_lock_that_could_not_be_taken_is_not_held(tmp_path, monkeypatch):
+    def broken(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(fcntl, "flock", broken)
+    lock = Lock(tmp_path)
+    with pytest.raises(OSError, match="Input/output"):
+        lock.acquire()
+    assert not lock.is_held
 
 
 def test_a_launcher_holds_the_lock_for_its_latest_rank_and_against_other_jobs(tmp_path):
