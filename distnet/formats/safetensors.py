@@ -30,39 +30,48 @@ def save_model(
 
 def load_model(path: str | Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The arrays and the description that ``save_model`` wrote."""
-    with _opened(path) as file:
-        description = _description(path, file.metadata() or {})
+    with opened(path, str(path)) as file:
+        description = _own_description(file, str(path))
         names = file.keys()
         return {name: file.get_tensor(name) for name in names}, description
 
 
 def read_description(path: str | Path) -> dict[str, Any]:
     """The description alone."""
-    with _opened(path) as file:
-        return _description(path, file.metadata() or {})
+    with opened(path, str(path)) as file:
+        return _own_description(file, str(path))
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Any]:
+def opened(path: str | Path, name: str) -> Iterator[Any]:
+    """The library's reader for any program's file, which messages call ``name``."""
     try:
         with safe_open(path, framework="numpy") as file:
             yield file
     except FileNotFoundError as error:
-        raise Refused(f"{path} does not exist.") from error
+        raise Refused(f"{name} does not exist.") from error
     except (OSError, SafetensorError) as error:
-        raise Refused(f"{path} is not a readable safetensors file: {error}.") from error
+        raise Refused(f"{name} is not a readable safetensors file: {error}.") from error
 
 
-def _description(path: str | Path, metadata: dict[str, str]) -> dict[str, Any]:
+def description_in(file: Any, name: str) -> dict[str, Any] | None:
+    """That of an `opened` file, or None if another program wrote it."""
+    metadata = file.metadata() or {}
     if METADATA_KEY not in metadata:
-        raise Refused(f"{path} was not saved by distnet: it does not describe its model.")
+        return None
     try:
         header = json.loads(metadata[METADATA_KEY])
         if header["format_version"] > FORMAT_VERSION:
             raise Refused(
-                f"{path} has format version {header['format_version']}, and this distnet reads "
+                f"{name} has format version {header['format_version']}, and this distnet reads "
                 f"up to {FORMAT_VERSION}. Upgrade distnet."
             )
-        return header["description"]
+        return {**header["description"]}
     except (ValueError, KeyError, TypeError) as error:
-        raise Refused(f"{path} is damaged: its description cannot be read.") from error
+        raise Refused(f"{name} is damaged: its description cannot be read.") from error
+
+
+def _own_description(file: Any, name: str) -> dict[str, Any]:
+    if (description := description_in(file, name)) is None:
+        raise Refused(f"{name} was not saved by distnet: it does not describe its model.")
+    return description

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from distnet import nn
 from distnet.errors import Refused
 from distnet.formats.pytorch import TorchLayout
-from distnet.formats.safetensors import METADATA_KEY, read_description, save_model
+from distnet.formats.safetensors import description_in, opened, save_model
 from distnet.graph.node import Array, Shape
 
 MOST_LISTED = 12
@@ -57,26 +56,17 @@ def write_weights(
 
 def stored_description(path: Path, name: str) -> dict[str, Any] | None:
     """What distnet has stored beside the weights, or None for another program's file."""
-    try:
-        with safe_open(path, framework="numpy") as file:
-            is_ours = METADATA_KEY in (file.metadata() or {})
-    except FileNotFoundError as error:
-        raise Refused(f"{name} does not exist.") from error
-    except (OSError, SafetensorError) as error:
-        raise Refused(f"{name} is not a readable safetensors file: {error}.") from error
-    description = read_description(path) if is_ours else None
-    if is_ours and not isinstance(description, dict):
-        raise Refused(f"{name} is damaged: its description cannot be read.")
-    return description
+    with opened(path, name) as file:
+        return description_in(file, name)
 
 
 def _read(path: Path, name: str) -> tuple[dict[str, Array], dict[str, Any] | None]:
     # This teaches NumPy the name bfloat16, by which safetensors asks for that type.
     import ml_dtypes  # noqa: F401
 
-    description = stored_description(path, name)
     arrays = {}
-    with safe_open(path, framework="numpy") as file:
+    with opened(path, name) as file:
+        description = description_in(file, name)
         names = file.keys()
         for key in names:
             kind = file.get_slice(key).get_dtype()

@@ -46,6 +46,7 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(path, monkeypat
     [
         (None, "was not saved by distnet"),
         ({"distnet": "{"}, "is damaged"),
+        ({"distnet": '{"format_version": 1, "description": []}'}, "is damaged"),
         ({"distnet": '{"format_version": 99}'}, "Upgrade distnet"),
     ],
 )
