@@ -95,9 +95,8 @@ class Blend:
         self._sums = np.zeros((*lengths, channels), np.float32)
         self._weights = np.zeros((*lengths, 1), np.float32)
         ramps = [np.bartlett(size + 2)[1:-1].astype(np.float32) for size in patch]
-        self._taper = functools.reduce(np.multiply, np.ix_(*ramps), np.ones((), np.float32))[
-            ..., None
-        ]
+        taper = functools.reduce(np.multiply, np.ix_(*ramps), np.ones((), np.float32))
+        self._taper = taper[..., None]
 
     def add(self, corner: Corner, outputs: Array) -> None:
         box = tuple(slice(at, at + size) for at, size in zip(corner, outputs.shape, strict=False))

@@ -7,6 +7,7 @@ import numpy as np
 
 from distnet.data.dataset import Dataset, Split
 from distnet.data.description import Description, Target
+from distnet.data.files.arrays.layout import any_size, fits
 from distnet.data.files.coding import Classes, Coding, learn_coding
 from distnet.data.files.holdout import hold_out, strata_of
 from distnet.data.files.labels import Labels, read_labels
@@ -38,14 +39,10 @@ def assemble(
         classes = sorted(labels.names) if labels else ()
     learned = known or source.description
     if learned:
-        coding = Coding.of(learned)
-        # An imported model's outputs are only numbered, and the key says which label is which.
-        if not learned.recipe and isinstance(classes, list) and len(classes) == learned.classes:
-            coding = replace(coding, values=tuple(classes))
+        coding = _learned_coding(learned, classes)
     elif labels is None:
-        coding = learn_mask_coding(
-            source.masks(recipe).subset(train_rows), classes or source.classes
-        )
+        masks = source.masks(recipe).subset(train_rows)
+        coding = learn_mask_coding(masks, classes or source.classes)
     else:
         coding = learn_coding(labels, train_rows, classes or source.classes)
 
@@ -53,10 +50,8 @@ def assemble(
     train = Split(inputs.subset(train_rows), _encode(source, labels, coding, recipe, train_rows))
     if callable(val):
         source = val(recipe)
-        labels, inputs = (
-            _labels(source, coding.target),
-            fitting_inputs(source, recipe, coding.target),
-        )
+        labels = _labels(source, coding.target)
+        inputs = fitting_inputs(source, recipe, coding.target)
         val_rows = np.arange(len(source))
         if source.held_out is not None and not source.description:
             val_rows = np.flatnonzero(source.held_out)
@@ -78,14 +73,23 @@ def fitting_inputs(source: Source, recipe: Recipe, target: Target) -> Samples:
     """The source's inputs, if a model that was made for ``recipe`` can take them."""
     inputs, wanted = source.inputs(recipe), tuple(recipe["shape"])
     # A window slides over inputs of any size, for masks.
-    free = tuple(0 for _ in wanted[:-1]) + wanted[-1:] if target == "mask" else wanted
-    if len(inputs.shape) == len(free) and common_shape([inputs.shape, free]) == free:
+    required = any_size(wanted) if target == "mask" else wanted
+    if fits(inputs.shape, required):
         return inputs
-    for row in range(len(inputs)):
-        shape = inputs.shape_of(row)
-        if len(shape) != len(free) or common_shape([shape, free]) != free:
-            break
-    raise Refused(f"{inputs.place(row)} has shape {shape}, but the model's inputs have {wanted}.")
+    misfits = (row for row in range(len(inputs)) if not fits(inputs.shape_of(row), required))
+    row = next(misfits, 0)
+    raise Refused(
+        f"{inputs.place(row)} has shape {inputs.shape_of(row)}, "
+        f"but the model's inputs have {wanted}."
+    )
+
+
+def _learned_coding(learned: Description, classes: Classes) -> Coding:
+    coding = Coding.of(learned)
+    # An imported model's outputs are only numbered, and the key says which label is which.
+    if not learned.recipe and isinstance(classes, list) and len(classes) == learned.classes:
+        return replace(coding, values=tuple(classes))
+    return coding
 
 
 def _labels(source: Source, target: Target | None) -> Labels | None:

@@ -3,7 +3,7 @@
 import glob
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -82,9 +82,8 @@ def listed_path(folder: str, path: str) -> str:
     return join(folder, path.replace("\\", "/"))
 
 
-def require_file(path: str, place: Callable[[], str], advice: str) -> None:
-    if not exists(path):
-        raise Refused(f"{place()} names {path}, which does not exist. {advice}")
+def missing_file(place: str, path: str, advice: str) -> Refused:
+    return Refused(f"{place} names {path}, which does not exist. {advice}")
 
 
 def stem_and_suffix(path: str) -> tuple[str, str]:

@@ -54,7 +54,9 @@ def plain_mask(values: Array, place: str) -> Array:
 def learn_mask_coding(masks: Samples, classes: Classes) -> Coding:
     """The outputs for the values in a survey of the training masks."""
     seen: set[int] = set()
-    for row in () if classes and isinstance(classes, dict) else survey(masks, SURVEYED_VALUES):
+    lists_values = bool(classes) and isinstance(classes, dict)
+    rows = () if lists_values else survey(masks, SURVEYED_VALUES)
+    for row in rows:
         mask = masks.read(row).ravel(order="K")
         # Masks are mostly runs of one value, and only the starts of those need sorting.
         seen.update(np.unique(mask[1:][mask[1:] != mask[:-1]]).tolist(), mask[:1].tolist())

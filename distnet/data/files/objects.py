@@ -78,8 +78,9 @@ class Objects(Source):
 
     def learn(self, rows: Array) -> Recipe:
         sample, label = self.first
+        is_bytes = sample.dtype == np.uint8
         channels = layout.given_channels(self._keys.channels) or layout.guess_channels(
-            self.place(0), sample.shape, label.shape if self.shapes else None, sample.dtype == "B"
+            self.place(0), sample.shape, label.shape if self.shapes else None, is_bytes
         )
         samples = _Inputs(self, channels)
         return {

@@ -16,6 +16,9 @@ KINDS = {
     **dict.fromkeys([".h5", ".hdf5", ".hdf", ".he5", ".npz", ".npy"], "array"),
     **dict.fromkeys([".csv", ".tsv", ".libsvm", ".svm", ".svmlight"], "text"),
 }
+PICTURE_KINDS = ("image", "volume")
+# Notes and indexes are often tables, so in a folder those count only where there is little else.
+TABLES_PER_FILE = 2.5
 
 
 def kind_of(path: str) -> str | None:
@@ -23,7 +26,7 @@ def kind_of(path: str) -> str | None:
 
 
 def is_picture(path: str) -> bool:
-    return kind_of(path) in ("image", "volume")
+    return kind_of(path) in PICTURE_KINDS
 
 
 def open_source(paths: Sequence[str], keys: Keys) -> Source:
@@ -42,7 +45,7 @@ def sources_by_kind(paths: Sequence[str], keys: Keys) -> list[Source]:
     """Sources that hold the samples of any files and folders, in the order given."""
     sources = []
     for kind, some in itertools.groupby(paths, _kind_or_folder):
-        if kind in ("image", "volume"):
+        if kind in PICTURE_KINDS:
             sources.append(_open_files(kind, list(some), keys))
         elif kind == "array":
             from distnet.data.files.arrays.opening import open_each
@@ -77,13 +80,12 @@ def _open_folders(folders: Sequence[str], keys: Keys) -> Source:
     counts = Counter(kind for files in found.values() for _, kind in files if kind)
     if not counts:
         raise Refused(f"{folders[0]} holds no images, NIfTI volumes, HDF5, NumPy or CSV files.")
-    # Notes and indexes are often tables, so those count only where there is little else.
-    kind = max(counts, key=lambda kind: counts[kind] / (2.5 if kind == "text" else 1))
+    kind = max(counts, key=lambda kind: counts[kind] / (TABLES_PER_FILE if kind == "text" else 1))
     chosen = {
         folder: [name for name, its_kind in files if its_kind == kind]
         for folder, files in found.items()
     }
-    if kind in ("image", "volume"):
+    if kind in PICTURE_KINDS:
         from distnet.data.files.pictures.folders import open_folders
 
         return open_folders(chosen, keys)

@@ -47,7 +47,8 @@ def guess_channels(place: str, sample: Shape, mask: Shape | None, is_bytes: bool
         return "last" if mask is None else "absent"
     if mask is not None and mask != sample:
         # The mask's own extra axis is most likely absent, and next most likely of length 1.
-        for masks in ([mask], [mask[1:]] * (mask[0] == 1) + [mask[:-1]] * (mask[-1] == 1)):
+        squeezed = [rest for end, rest in [(mask[0], mask[1:]), (mask[-1], mask[:-1])] if end == 1]
+        for masks in ([mask], squeezed):
             fitting = [way for way in CHOICES if arranged(sample, way)[:-1] in masks]
             if len(fitting) == 1:
                 return fitting[0]
@@ -70,15 +71,16 @@ def guess_channels(place: str, sample: Shape, mask: Shape | None, is_bytes: bool
 
 
 def channels_for(sample: Shape, wanted: Shape, usual: Channels | None) -> Channels | None:
-    """The layout that gives a stored sample the shape ``wanted``, in which 0 is any length."""
+    """The layout in which a stored sample `fits` the shape ``wanted``."""
+    order = (usual, *CHOICES) if usual else CHOICES
+    return next((way for way in order if fits(arranged(sample, way), wanted)), None)
 
-    def fits(way: Channels) -> bool:
-        shape = arranged(sample, way)
-        return len(shape) == len(wanted) and all(
-            length in (0, found) for length, found in zip(wanted, shape, strict=True)
-        )
 
-    return next(filter(fits, (usual, *CHOICES) if usual else CHOICES), None)
+def fits(shape: Shape, wanted: Shape) -> bool:
+    """Whether ``shape`` is ``wanted``, in which 0 is any length."""
+    return len(shape) == len(wanted) and all(
+        length in (0, found) for length, found in zip(wanted, shape, strict=True)
+    )
 
 
 def any_size(shape: Sequence[int]) -> Shape:

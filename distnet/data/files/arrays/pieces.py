@@ -14,30 +14,41 @@ class Piece(NamedTuple):
     inputs: Stored
     labels: Stored | None
 
+    @property
+    def arrays(self) -> list[Stored]:
+        return [self.inputs, self.labels] if self.labels else [self.inputs]
+
 
 def find_pieces(holders: Sequence[roles.Holder], keys: Keys) -> list[Piece]:
     """The holders with samples. Others, such as a group of settings, are passed over."""
-    found = [(holder, *roles.inputs_and_labels(holder, keys)) for holder in holders]
-    pieces = [Piece(holder, x, y) for holder, x, y in found if x and (y or not keys.labelled)]
-    names = {name for p in pieces for name, stored in p.holder.arrays.items() if stored in p[1:]}
-    used = {piece.holder.label for piece in pieces}
-    for holder, inputs, labels in found:
+    pieces, incomplete = [], []
+    for holder in holders:
+        inputs, labels = roles.inputs_and_labels(holder, keys)
         if inputs and (labels or not keys.labelled):
-            continue
-        is_own_file = (
-            holder.label not in used and holder.label == next(iter(holder.arrays.values())).path
-        )
-        is_needed = holder.part != "test" and (is_own_file or not names.isdisjoint(holder.arrays))
-        if is_needed or not pieces:
-            role = "labels" if inputs else "inputs"
-            raise roles.unnamed(holder, role, keys.labels if inputs else keys.inputs)
+            pieces.append(Piece(holder, inputs, labels))
+        else:
+            incomplete.append((holder, "labels" if inputs else "inputs"))
+
+    used_holders = {piece.holder.label for piece in pieces}
+    used_names = {
+        name
+        for piece in pieces
+        for name, stored in piece.holder.arrays.items()
+        if stored in piece.arrays
+    }
+    for holder, role in incomplete:
+        path = next(iter(holder.arrays.values())).path
+        is_own_file = holder.label == path and holder.label not in used_holders
+        seems_samples = is_own_file or not used_names.isdisjoint(holder.arrays)
+        if not pieces or (seems_samples and holder.part != "test"):
+            raise roles.unnamed(holder, role, keys.labels if role == "labels" else keys.inputs)
     return pieces
 
 
 def has_masks(piece: Piece, is_stack: bool, keys: Keys) -> bool:
     """Whether the labels have a value for each place of a sample."""
     assert piece.labels is not None
-    sample, label = piece.inputs.shape[is_stack:], piece.labels.shape[is_stack:]
+    sample, label = piece.inputs.sample_shape(is_stack), piece.labels.sample_shape(is_stack)
     is_sequence = len(sample) == 2 and min(sample) <= layout.FEW_CHANNELS < max(sample)
     if keys.target is None and is_sequence and label == (max(sample),):
         raise Unclear(
@@ -61,7 +72,7 @@ def are_stacks(pieces: Sequence[Piece], keys: Keys) -> bool:
         order = (False, True) if keys.recipe.get("per_file") else (True, False)
         for shape in (wanted, layout.any_size(wanted)):
             for is_stack in order:
-                if layout.channels_for(inputs.shape[is_stack:], shape, None):
+                if layout.channels_for(inputs.sample_shape(is_stack), shape, None):
                     return is_stack
     if len(pieces) == 1 or labels is None:
         return True

@@ -40,10 +40,10 @@ def holders_of(contents: Sequence[Sequence[Stored]], keys: Keys) -> list[Holder]
             label = f"{stored.path}:{group}" if group else stored.path
             if not name and keys.labelled:
                 label, name = posixpath.split(stem_and_suffix(stored.path)[0])
-            outer = _part(stored.path.removeprefix(shared)) if len(paths) > 1 else None
-            part = _part(name) or _part(group) or outer or "train"
+            outer = _innermost_part(stored.path.removeprefix(shared)) if len(paths) > 1 else None
+            part = _innermost_part(name) or _innermost_part(group) or outer or "train"
             # In images/case1 and labels/case1, the group says the role and the name the sample.
-            if _role(group.rpartition("/")[2], keys) and not _role(name, keys):
+            if _names_role(group.rpartition("/")[2], keys) and not _names_role(name, keys):
                 above, _, role = group.rpartition("/")
                 label, name = f"{stored.path}:{posixpath.join(above, name)}", role
             holder = holders.setdefault((label, part), Holder(label, part))
@@ -97,7 +97,7 @@ def unnamed(holder: Holder, role: str, given: Sequence[str]) -> Refused:
     return Refused(f"{holder.label} {problem}. Set data.{role} to one of: {arrays}.")
 
 
-def _part(path: str) -> str | None:
+def _innermost_part(path: str) -> str | None:
     return next(filter(None, map(part_of, reversed(path.split("/")))), None)
 
 
@@ -107,7 +107,7 @@ def _is_usual(name: str, role: str) -> bool:
     )
 
 
-def _role(name: str, keys: Keys) -> bool:
+def _names_role(name: str, keys: Keys) -> bool:
     name = plain_name(name)
     is_given = name in map(plain_name, (*keys.inputs, *keys.labels))
     return is_given or _is_usual(name, "inputs") or _is_usual(name, "labels")

@@ -20,7 +20,7 @@ class StoredInputs(Samples):
     ) -> None:
         self._shelf, self._stored, self._label = shelf, stored, label
         self._is_stack = is_stack
-        sample = stored.shape[is_stack:]
+        sample = stored.sample_shape(is_stack)
         self._channels = channels
         check_size(label, sample)
         self.shape, self.dtype = arranged(sample, channels), input_type(stored.dtype, label)

@@ -58,8 +58,8 @@ class Arrays(Source):
 
     def learn(self, rows: Array) -> Recipe:
         holder, inputs, labels = self._pieces[0]
-        sample = inputs.shape[self._is_stack :]
-        mask = labels.shape[self._is_stack :] if labels and self.target == "mask" else None
+        sample = inputs.sample_shape(self._is_stack)
+        mask = labels.sample_shape(self._is_stack) if labels and self.target == "mask" else None
         channels = layout.given_channels(self._keys.channels) or layout.guess_channels(
             self._label(self._pieces[0]), sample, mask, inputs.dtype == np.uint8
         )
@@ -85,9 +85,9 @@ class Arrays(Source):
         masks, layouts = [], []
         for piece, count in zip(self._pieces, self._counts, strict=True):
             assert piece.labels is not None
-            sample, shape = piece.inputs.shape[self._is_stack :], piece.labels.shape
+            sample, shape = piece.inputs.sample_shape(self._is_stack), piece.labels.shape
             spatial = layout.arranged(sample, self._channels(piece, recipe))[:-1]
-            channels = layout.mask_channels(shape[self._is_stack :], spatial)
+            channels = layout.mask_channels(piece.labels.sample_shape(self._is_stack), spatial)
             if channels is None or (self._is_stack and shape[0] != count):
                 raise Refused(
                     f"{self._label(piece)} has inputs of shape {piece.inputs.shape}, which the "
@@ -119,7 +119,7 @@ class Arrays(Source):
 
     def _channels(self, piece: Piece, recipe: Recipe) -> layout.Channels:
         usual = layout.given_channels(self._keys.channels) or recipe.get("channels")
-        sample = piece.inputs.shape[self._is_stack :]
+        sample = piece.inputs.sample_shape(self._is_stack)
         return layout.require_channels(self._label(piece), sample, recipe["shape"], usual)
 
     def _check_and_load(self) -> None:
@@ -129,7 +129,7 @@ class Arrays(Source):
         for piece in self._pieces:
             input_type(piece.inputs.dtype, self._label(piece))
         if self._is_stack:
-            self._shelf.load([stored for piece in self._pieces for stored in piece[1:] if stored])
+            self._shelf.load([stored for piece in self._pieces for stored in piece.arrays])
 
     def _column(self, arrays: Sequence[Stored | None], role: str) -> Array:
         """An array from each piece, joined, with a row for each sample."""
@@ -153,7 +153,7 @@ class Arrays(Source):
     def _read_class_names(self, holders: Sequence[roles.Holder], taken: Sequence[Stored]) -> None:
         for holder in holders:
             stored = roles.find_role(holder, "classes", (), None)
-            if stored and stored not in taken and stored.dtype.kind in "SU" + "O" * stored.is_hdf5:
+            if stored and stored not in taken and stored.holds_text:
                 with reading(f"{stored.name} in {stored.path}"):
                     names = self._shelf.read(stored).ravel().tolist()
                     self.classes = [n.decode() if isinstance(n, bytes) else n for n in names]

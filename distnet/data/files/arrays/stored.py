@@ -9,11 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from distnet.data.files.locations import (
-    open_file,
-    read_bytes,
-    suffix_of,
-)
+from distnet.data.files.locations import open_file, read_bytes, suffix_of
 from distnet.graph.node import Shape
 from distnet.urls import is_url
 
@@ -45,6 +41,15 @@ class Stored:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def holds_text(self) -> bool:
+        # HDF5's strings of any length come as objects, while NumPy's objects are pickles.
+        return self.dtype.kind in "SU" or (self.is_hdf5 and self.dtype.kind == "O")
+
+    def sample_shape(self, is_stack: bool) -> Shape:
+        """The shape of a row if the array is a stack of samples, and otherwise its own."""
+        return self.shape[1:] if is_stack else self.shape
 
 
 def hdf5_contents(path: str, group: Any, above: tuple[Any, ...] = ()) -> list[Stored]:

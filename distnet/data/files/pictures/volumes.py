@@ -4,7 +4,7 @@ import gzip
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,21 +33,40 @@ def open_volume(path: str) -> Iterator[Any]:
         raise ValueError("it has no NIfTI header")
 
 
+class Grid(NamedTuple):
+    """What a file's header says of its places."""
+
+    path: str
+    lengths: Shape
+    channels: int
+    directions: tuple[str, ...]
+    """Where the axes point, if the header says."""
+
+    def check_same(self, other: "Grid") -> None:
+        if self.lengths != other.lengths:
+            raise BadSample(
+                f"{self.path} has shape {self.lengths}, but {other.path} has {other.lengths}."
+            )
+        if self.directions and other.directions and self.directions != other.directions:
+            raise BadSample(
+                f"The axes of {self.path} point to {''.join(self.directions)}, but those of "
+                f"{other.path} to {''.join(other.directions)}. Save both in one orientation."
+            )
+
+
 class Volumes(Samples):
     """Volumes whose channels are a fourth axis, or several files."""
 
     def __init__(self, files: Sequence[Sequence[str]]) -> None:
         self._files = files
         self._shapes: list[Shape] = []
-        self.directions: list[tuple[str, ...]] = []
+        self.grids: list[Grid] = []
         for paths in files:
             grids = [_grid(path) for path in paths]
-            for path, (shape, directions) in zip(paths, grids, strict=True):
-                check_same_grid(
-                    path, shape[:-1], directions, paths[0], grids[0][0][:-1], grids[0][1]
-                )
-            self._shapes.append((*grids[0][0][:-1], sum(shape[-1] for shape, _ in grids)))
-            self.directions.append(grids[0][1])
+            for grid in grids[1:]:
+                grid.check_same(grids[0])
+            self.grids.append(grids[0])
+            self._shapes.append((*grids[0].lengths, sum(grid.channels for grid in grids)))
             first, last = self._shapes[0], self._shapes[-1]
             if (len(first), first[-1]) != (len(last), last[-1]):
                 raise BadSample(
@@ -75,11 +94,14 @@ class VolumeMasks(Samples):
     def __init__(self, paths: Sequence[str], volumes: Volumes) -> None:
         self._paths, self._volumes = paths, volumes
         self.shape, self.dtype = volumes.shape[:-1], np.dtype(np.int32)
-        for row, path in enumerate(paths):
-            shape, directions = _grid(path)
-            found = shape[:-1] if shape[-1] == 1 else shape
-            wanted = self.shape_of(row), volumes.directions[row]
-            check_same_grid(path, found, directions, volumes.place(row), *wanted)
+        for path, volume in zip(paths, volumes.grids, strict=True):
+            mask = _grid(path)
+            mask.check_same(volume)
+            if mask.channels != 1:
+                raise BadSample(
+                    f"{path} has {mask.channels} channels, but a mask has one class number at "
+                    "each place."
+                )
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -94,30 +116,13 @@ class VolumeMasks(Samples):
         return self._volumes.shape_of(row)[:-1]
 
 
-def check_same_grid(
-    path: str,
-    shape: Shape,
-    directions: tuple[str, ...],
-    other: str,
-    other_shape: Shape,
-    other_directions: tuple[str, ...],
-) -> None:
-    if shape != other_shape:
-        raise BadSample(f"{path} has shape {shape}, but {other} has {other_shape}.")
-    if directions and other_directions and directions != other_directions:
-        raise BadSample(
-            f"The axes of {path} point to {''.join(directions)}, but those of {other} to "
-            f"{''.join(other_directions)}. Save both in one orientation."
-        )
-
-
-def _grid(path: str) -> tuple[Shape, tuple[str, ...]]:
-    """The shape with a channel axis, and where the axes point, if the header says."""
+def _grid(path: str) -> Grid:
     with open_volume(path) as volume:
-        shape = (*volume.shape[:3], math.prod(volume.shape[3:]))
-        check_size(path, shape)
+        lengths, channels = volume.shape[:3], math.prod(volume.shape[3:])
+        check_size(path, (*lengths, channels))
         is_oriented = volume.header["sform_code"] or volume.header["qform_code"]
-        return shape, tuple(map(str, nibabel.aff2axcodes(volume.affine))) if is_oriented else ()
+        directions = nibabel.aff2axcodes(volume.affine) if is_oriented else ()
+        return Grid(path, lengths, channels, tuple(map(str, directions)))
 
 
 def _read_box(path: str, window: Window) -> Array:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from distnet.data.files.locations import exists, listed_path, require_file
+from distnet.data.files.locations import exists, listed_path, missing_file
 from distnet.data.files.parts import choose_parts, part_of
 from distnet.data.files.readers import is_picture, kind_of, open_source
 from distnet.data.files.source import Keys, Source
@@ -56,10 +56,10 @@ def _first_lines(text: str) -> list[str]:
 
 
 def _is_path_and_label(line: str) -> bool:
-    if is_picture(line) and not re.search("[,;\t|]", line):
-        return True
+    if re.search("[,;\t|]", line):
+        return False
     match = PATH_AND_LABEL.match(line)
-    return bool(match and is_picture(match[1]) and not re.search("[,;\t|]", line))
+    return is_picture(line) or bool(match and is_picture(match[1]))
 
 
 def _listed_arrays(path: str, text: str) -> list[str]:
@@ -74,5 +74,6 @@ def _listed_arrays(path: str, text: str) -> list[str]:
     folder = next((x for x in folders if exists(listed_path(x, names[0][1]))), folders[0])
     files = [listed_path(folder, name) for _, name in names]
     for (row, _), file in zip(names, files, strict=True):
-        require_file(file, f"{path} row {row}".__str__, "Paths count from the list's folder.")
+        if not exists(file):
+            raise missing_file(f"{path} row {row}", file, "Paths count from the list's folder.")
     return files

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from distnet.data.files.locations import listed_path, require_file
+from distnet.data.files.locations import exists, listed_path, missing_file
 from distnet.data.files.parts import PARTS, choose_parts, held_out_samples, part_of
 from distnet.data.files.pictures.source import Pictures
 from distnet.data.files.readers import is_picture
@@ -120,9 +120,10 @@ class Tables(Rows):
     def inputs(self, recipe: Recipe) -> Samples:
         features = recipe.get("features") or self._plain_features(recipe)
         matrix = feature_matrix(self._tables, features)
-        for table in () if self._keys.labelled else self._tables:
-            for warning in new_categories(table, features):
-                logger.warning(warning)
+        if not self._keys.labelled:
+            for table in self._tables:
+                for warning in new_categories(table, features):
+                    logger.warning(warning)
         matrix = matrix if len(matrix) == len(self) else matrix[self._rows]
         # The samples outlive the tables, which take far more memory.
         place = partial(_place, [(table.path, table.rows) for table in self._tables], self._rows)
@@ -154,7 +155,7 @@ class FileLists(Rows):
             masks = others if keys.labelled and keys.target in (None, "mask") else []
         self.target = "mask" if masks else None
         super().__init__(tables, keys, files, is_list=True)
-        self._pictures = Pictures(self._paths(inputs), keys, masks and self._paths(masks[0]))
+        self._pictures = Pictures(self._paths(inputs), keys, self._paths(masks[0]) if masks else ())
 
     def learn(self, rows: Array) -> Recipe:
         return {**self._pictures.learn(rows), **self._naming()}
@@ -176,9 +177,9 @@ class FileLists(Rows):
             if not path:
                 raise Refused(f"{self.place(row)}: {name} has no value.")
             # Asking a server about every file would take as long as reading them.
-            if row == 0 or not is_url(path):
+            if (row == 0 or not is_url(path)) and not exists(path):
                 advice = "Paths count from the list's folder, or from data.folder."
-                require_file(path, partial(self.place, row), advice)
+                raise missing_file(self.place(row), path, advice)
         return paths
 
 
