@@ -57,7 +57,9 @@ class Evaluation:
 
     def run(self) -> Scores:
         """The scores over all ranks, which call this together. A bad sample refuses them all."""
-        tally, mistakes = tally_for(self._description), Mistakes(self._parts[0], self._description)
+        tally = tally_for(self._description)
+        # A stop can make any evaluation the last. The pictures, which take time, wait for details.
+        mistakes = Mistakes(self._parts[0], self._description)
         sums = np.zeros(3)
         with self._ranks.agreed(), comm.busy("evaluating"):
             for outputs in self._inference.run() if self._inference else ():
@@ -91,8 +93,7 @@ class Evaluation:
             "target": self._description.target,
             "class_names": self._description.class_names,
             "scores": scores,
-            "per_class": {name: values.tolist() for name, values in totals.per_class.items()},
-            "confusion": None if totals.confusion is None else totals.confusion.tolist(),
+            **totals.tables(),
             "worst": mistakes.of_all(self._ranks),
         }
 

@@ -19,6 +19,13 @@ class Listeners:
         self._callbacks = list(callbacks) if folder.rank == 0 else []
         self._closing = ExitStack()
 
+    def check_tensorboard(self) -> None:
+        """Raise `Refused` if its library is missing. Unlike adding it, this writes nothing."""
+        if self._folder.rank == 0:
+            from distnet.train.tensorboard import tensorboard_library
+
+            tensorboard_library()
+
     def add_tensorboard(self, first_step: int) -> None:
         if self._folder.rank == 0:
             from distnet.train.tensorboard import TensorBoard

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import time
 from collections.abc import Iterable
 from contextlib import closing
@@ -13,7 +12,6 @@ from typing import Any
 from distnet import comm
 from distnet.comm.discovery import choose_interface
 from distnet.errors import Stopped
-from distnet.extras import needing
 from distnet.nn import Module
 from distnet.storage.remote import locate
 from distnet.train.checkpoints.store import Store
@@ -119,8 +117,7 @@ def _train_in(
     with ranks.agreed():
         run.plan()
         if experiment.config.train.tensorboard:
-            with needing("tensorboard", "train.tensorboard"):
-                importlib.import_module("tensorboardX")
+            listeners.check_tensorboard()
     run.read_data(start.standing.step)
     # A job that is refused up to here leaves the folder as it was.
     with ranks.agreed():

@@ -104,10 +104,14 @@ def find_weights(source: str, *, refresh: bool = False) -> Found:
         return Found(path)
     if copied := hub.copied_repository(path):
         return Found(copied.weights, copied.card)
-    folder = RunFolder(path)
+    return model_in(RunFolder(path), source, best=False)
+
+
+def model_in(folder: RunFolder, run: str, *, best: bool) -> Found:
+    """The model of a ``run`` whose files are in a local folder."""
     present = [file.name for file in (folder.model_path, folder.best_path) if file.exists()]
-    name, notes = choose_model(source, present, read_object(folder.summary_path), best=False)
-    return Found(path / name, notes=notes)
+    name, notes = choose_model(run, present, read_object(folder.summary_path), best=best)
+    return Found(folder.path / name, notes=notes)
 
 
 def choose_model(

@@ -21,9 +21,9 @@ from distnet.nn import Module
 from distnet.storage.bucket import Bucket
 from distnet.storage.copies import name_in
 from distnet.storage.scratch import Scratch
-from distnet.train.folder import RunFolder, parse_object, read_object
+from distnet.train.folder import RunFolder, parse_object
 from distnet.train.logs import tell
-from distnet.train.pretrained import choose_model, find_weights
+from distnet.train.pretrained import choose_model, find_weights, model_in
 from distnet.train.rebuilding import rebuild
 from distnet.urls import FILE_URL, is_url
 
@@ -85,12 +85,11 @@ def open_model(
 def _open_run(
     folder: RunFolder, name: str, best: bool, model: Module | None, factory: str | None
 ) -> Saved:
-    present = [file.name for file in (folder.model_path, folder.best_path) if file.exists()]
-    chosen, notes = choose_model(name, present, read_object(folder.summary_path), best=best)
-    for note in notes:
+    found = model_in(folder, name, best=best)
+    for note in found.notes:
         tell(note, announced_rank())
     config_path = folder.config_path if folder.config_path.exists() else None
-    return _open_file(folder.path / chosen, name, config_path, model, factory)
+    return _open_file(found.path, name, config_path, model, factory)
 
 
 def _copy_of_run(url: str, best: bool) -> RunFolder:

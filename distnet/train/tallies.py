@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,6 +22,13 @@ class Totals(NamedTuple):
     per_class: dict[str, Array]
     confusion: Array | None = None
     """How often each class, by row, is taken for each other."""
+
+    def tables(self) -> dict[str, Any]:
+        """``per_class`` and ``confusion``, with lists in place of arrays."""
+        return {
+            "per_class": {name: values.tolist() for name, values in self.per_class.items()},
+            "confusion": None if self.confusion is None else self.confusion.tolist(),
+        }
 
 
 class Tally(Protocol):

@@ -5,12 +5,20 @@ import time
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from distnet.errors import Refused
 from distnet.extras import needing
 from distnet.train.folder import Line
 from distnet.train.logs import logger
+
+
+def tensorboard_library() -> ModuleType:
+    """tensorboardX, or `Refused` with the command that installs it."""
+    with needing("tensorboard", "train.tensorboard"):
+        import tensorboardX.proto.event_pb2
+    return tensorboardX
 
 
 class TensorBoard:
@@ -21,17 +29,14 @@ class TensorBoard:
     """
 
     def __init__(self, folder: Path, first_step: int) -> None:
-        # The library's SummaryWriter has a thread that a full disk ends, after which it blocks.
-        with needing("tensorboard", "Writing metrics for TensorBoard"):
-            from tensorboardX import RecordWriter
-            from tensorboardX.proto.event_pb2 import Event
-
-        self._event = Event
+        library = tensorboard_library()
+        self._event = library.proto.event_pb2.Event
         # TensorBoard reads a folder's files in the order of their names.
         self._path = folder.absolute() / f"events.out.tfevents.{time.time_ns()}"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._file = RecordWriter(str(self._path))
+            # Its SummaryWriter has a thread that a full disk ends, after which it blocks.
+            self._file = library.RecordWriter(str(self._path))
         except OSError as error:
             raise Refused(
                 f"Cannot write TensorBoard's events to {folder}: {error.strerror}."

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from distnet.data.files.locations import open_file, reading
 from distnet.errors import Refused
 from distnet.formats.atomic import replacing
 from distnet.formats.imported import Blob, ImportedModel
@@ -70,11 +70,6 @@ def _inputs(model: ImportedModel, paths: Sequence[str]) -> dict[str, Array]:
 
 
 def _read(path: str) -> dict[str, Array]:
-    import fsspec
-
-    try:
-        with fsspec.open(path, expand=False) as file:
-            content = np.load(file)
-            return {Path(path).stem: content} if isinstance(content, np.ndarray) else dict(content)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise Refused(f"Cannot read the arrays in {path}: {error}") from error
+    with reading(path, "NumPy arrays"), open_file(path) as file:
+        content = np.load(file)
+        return {Path(path).stem: content} if isinstance(content, np.ndarray) else dict(content)

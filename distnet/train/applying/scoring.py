@@ -81,10 +81,8 @@ def assess(
                 evaluation = Evaluation(predictor, dataset.val, config.loss, ranks)
         with closing(predictor.readers):
             scores = evaluation.run()
-    target, totals = dataset.description.target, evaluation.totals
-    per_class = {name: values.tolist() for name, values in totals.per_class.items()}
-    confusion = None if totals.confusion is None else totals.confusion.tolist()
-    return Assessment(dataset.name, target, dataset.class_names, scores, per_class, confusion)
+    target, tables = dataset.description.target, evaluation.totals.tables()
+    return Assessment(dataset.name, target, dataset.class_names, scores, **tables)
 
 
 def _labelled_data(saved: Saved, config: Config) -> Dataset:

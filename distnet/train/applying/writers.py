@@ -12,6 +12,8 @@ from typing import NamedTuple, TextIO
 import numpy as np
 
 from distnet.data.description import Description
+from distnet.data.files import mask_file
+from distnet.data.files.locations import stem_and_suffix
 from distnet.data.samples import Samples
 from distnet.errors import Refused
 from distnet.formats.atomic import replacing
@@ -97,9 +99,6 @@ def write_hdf5(predicted: Predicted, out: Path) -> None:
 
 def write_masks(predicted: Predicted, folder: Path) -> None:
     """A NIfTI or PNG file for each input file, with its name and geometry."""
-    from distnet.data.files import mask_file
-    from distnet.data.files.locations import stem_and_suffix
-
     places = [predicted.inputs.place(row) for row in range(len(predicted.inputs))]
     paths = {}
     for place in places:

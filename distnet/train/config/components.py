@@ -11,7 +11,7 @@ from typing import Any, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic_core import to_jsonable_python
 
-from distnet.train.config.names import Key, dotted, find, suggestion
+from distnet.train.config.names import Key, dotted, find, nearest, suggestion
 from distnet.train.config.user_model import ARGUMENTS_FROM_DATA
 from distnet.train.config.validation import Validator, adapter_for
 
@@ -74,7 +74,7 @@ def name_and_options(
     if name is None:
         # A misspelled name is the likelier mistake, and it has a line to point at.
         for typed in options:
-            if suggestion(typed, ["name"]).endswith("?"):
+            if nearest(typed, ["name"]):
                 validator.settings(key, {typed: None}, ["name"])
         example = "digits" if key == ("data",) else "convnet"
         validator.origins.refuse(

@@ -1,7 +1,6 @@
 """The ``data`` section of a config."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,7 +20,7 @@ from distnet.train.config.components import (
     read_options,
     registered,
 )
-from distnet.train.config.names import Key, find, suggestion
+from distnet.train.config.names import Key, find, nearest
 from distnet.train.config.quantities import SizeOrAuto
 from distnet.train.config.section import Section
 from distnet.train.config.validation import Validator
@@ -119,7 +118,7 @@ def read_data(validator: Validator, section: Any, given: Factory | None = None) 
     if entries in (None, False, "none", "None"):
         entries = []
     augment = tuple(
-        _read_augmentation(validator, (*KEY, "augment", index), entry, AUGMENTATIONS)
+        _read_augmentation(validator, (*KEY, "augment", index), entry)
         for index, entry in enumerate(entries if isinstance(entries, list) else [entries])
     )
     return Data(name, options, factory, augment, validator.validate(KEY, feeding, Feeding))
@@ -133,7 +132,7 @@ def _source(validator: Validator, options: dict[str, Any]) -> tuple[str, Factory
 
         return FILES, from_files, options
     options.pop("path", None)
-    if "name" not in options and not any(suggestion(x, ["name"]).endswith("?") for x in options):
+    if "name" not in options and not any(nearest(key, ["name"]) for key in options):
         validator.origins.refuse(
             KEY, "data needs a name or a path, as in data: {name: digits} or data: {path: photos/}."
         )
@@ -162,12 +161,10 @@ def _located(validator: Validator, key: str, value: Any) -> Any:
     return str(origin.folder / Path(value).expanduser())
 
 
-def _read_augmentation(
-    validator: Validator, key: Key, entry: Any, registry: Mapping[str, Factory]
-) -> Component:
+def _read_augmentation(validator: Validator, key: Key, entry: Any) -> Component:
     """One of ``flip``, ``{crop: {pad: 4}}`` and ``{name: crop, pad: 4}``."""
     if isinstance(entry, str) or (isinstance(entry, dict) and find("name", entry)):
-        return read_component(validator, key, entry, registry)
+        return read_component(validator, key, entry, AUGMENTATIONS)
     if not isinstance(entry, dict) or len(entry) != 1:
         validator.origins.refuse(
             key,
@@ -175,6 +172,6 @@ def _read_augmentation(
             "as in [{crop: {pad: 4}}, flip].",
         )
     [(typed, options)] = entry.items()
-    name = registered(validator, (*key, typed), typed, registry)
-    options = read_options(validator, (*key, name), options, registry[name])
-    return Component(name, options, registry[name])
+    name = registered(validator, (*key, typed), typed, AUGMENTATIONS)
+    options = read_options(validator, (*key, name), options, AUGMENTATIONS[name])
+    return Component(name, options, AUGMENTATIONS[name])

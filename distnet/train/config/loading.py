@@ -186,7 +186,7 @@ def _components(
 
 
 def _check_together(config: Config) -> None:
-    """Refuse settings that are valid alone, but not with each other or in this version."""
+    """Refuse settings that are valid alone, but not with each other."""
     train = config.train
     if train.batch_size % train.group_size:
         divisors = [n for n in range(1, train.batch_size + 1) if train.batch_size % n == 0]

@@ -25,11 +25,16 @@ def find(name: object, valid: Iterable[str]) -> str | None:
     return max(matches, key=lambda candidate: candidate == name, default=None)
 
 
+def nearest(name: object, valid: Iterable[str]) -> str | None:
+    """The valid name that ``name`` is likely to be a misspelling of."""
+    by_fold = {fold(candidate): candidate for candidate in valid}
+    matches = difflib.get_close_matches(fold(name), by_fold, n=1)
+    return by_fold[matches[0]] if matches else None
+
+
 def suggestion(name: object, valid: Iterable[str]) -> str:
     """A sentence that gives the nearest valid name, or all of them if none is near."""
-    by_fold = {fold(candidate): candidate for candidate in valid}
-    if nearest := difflib.get_close_matches(fold(name), by_fold, n=1):
-        return f"Did you mean {by_fold[nearest[0]]}?"
-    if not by_fold:
-        return "There are none here."
-    return f"Choose from {', '.join(by_fold.values())}."
+    choices = list(dict.fromkeys(valid))
+    if meant := nearest(name, choices):
+        return f"Did you mean {meant}?"
+    return f"Choose from {', '.join(choices)}." if choices else "There are none here."

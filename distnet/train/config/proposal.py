@@ -9,7 +9,7 @@ import yaml
 
 from distnet.data import Dataset
 from distnet.data.files.source import Unclear, listed
-from distnet.train.config.data_section import Data
+from distnet.train.config.data_section import PLACES, Data
 from distnet.train.config.own_data import data_section
 from distnet.train.config.reader import write_yaml
 from distnet.train.config.recommendations import Setting, recommend
@@ -58,7 +58,7 @@ def _chosen(data: Data) -> dict[str, Any]:
         for key, value in data.as_section().items()
         if value != defaults.get(key) or key in data.feeding.model_fields_set
     }
-    for key in chosen.keys() & {"path", "val", "mean", "std"}:
+    for key in chosen.keys() & PLACES:
         value = chosen[key]
         chosen[key] = [*map(_from_here, value)] if isinstance(value, list) else _from_here(value)
     return chosen

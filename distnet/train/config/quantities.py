@@ -32,7 +32,7 @@ def _write_size(size: int) -> str:
     return f"{size // BYTES[unit]}{unit}"
 
 
-def _read_bucket(value: Any) -> int | None:
+def _read_size_or_auto(value: Any) -> int | None:
     if value is None or str(value).lower() == "auto":
         return None
     if size := _read_size(value):
@@ -40,7 +40,7 @@ def _read_bucket(value: Any) -> int | None:
     raise ValueError("auto or a size above zero")
 
 
-def _write_bucket(size: int | None) -> str:
+def _write_size_or_auto(size: int | None) -> str:
     return "auto" if size is None else _write_size(size)
 
 
@@ -73,7 +73,9 @@ def _write_interval(interval: timedelta | int | None) -> str | int | None:
 
 
 Size = Annotated[int, PlainValidator(_read_size), PlainSerializer(_write_size)]
-SizeOrAuto = Annotated[int | None, PlainValidator(_read_bucket), PlainSerializer(_write_bucket)]
+SizeOrAuto = Annotated[
+    int | None, PlainValidator(_read_size_or_auto), PlainSerializer(_write_size_or_auto)
+]
 Duration = Annotated[timedelta, PlainValidator(read_duration), PlainSerializer(_write_duration)]
 DurationOrSteps = Annotated[
     timedelta | int | None, PlainValidator(_read_interval), PlainSerializer(_write_interval)
