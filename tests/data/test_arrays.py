@@ -126,7 +126,7 @@ def test_many_files_a_pattern_a_folder_and_a_caffe_list_are_one_data_set(here, c
     for path, rows in zip(paths, np.split(np.arange(30), [7, 20]), strict=True):
         hdf5(path, data=X[rows], label=Y[rows])
     (here / "data/list.txt").write_text("\ufeff" + "\r\n\r\n".join(paths).replace("/", "\\"))
-    for path in (paths, "data/*.h5", "data", f"{here}/data/list.txt"):
+    for path in (paths, "data/*.h5", "data", f"{here}/data/list.txt", "data/list.txt"):
         assert contents(from_files(path=path)) == clean
     (here / "data/part2.h5").unlink()
     with pytest.raises(Refused, match=r"list.txt row 3 names .*part2.h5, which does not exist"):

@@ -302,6 +302,8 @@ def test_masks_that_do_not_fit_are_named(save_image, here):
         save_image(f"d/masks/{row}.png", MASKS[row])
     masks = from_files(path="d").val.labels
     assert from_files(path="d", classes=["sky", "sea"]).class_names == ("sky", "sea")
+    with pytest.raises(Refused, match=r"sky, in data\.classes, is not a value"):
+        from_files(path="d", classes={"sky": "above", "sea": "below"})
     save_image(masks.place(0), MASKS[0] * 7)
     with pytest.raises(BadSample, match=rf"{masks.place(0)} has the value 7.*data.classes"):
         masks.read(0)

@@ -46,6 +46,10 @@ def test_targets_spare_reading_every_sample_unless_they_are_not_the_labels():
     assert from_objects(Folder([0] * 5000)).val.labels.sum() == 250
 
 
+def test_targets_that_are_no_array_are_passed_over():
+    assert from_objects(Folder([[0], [0, 1]] * 2500)).val.labels.sum() == 250
+
+
 def test_masks_may_differ_in_size():
     pairs = [(x[: 4 + row % 3], x[: 4 + row % 3, :, 0] % 2) for row, x in enumerate(X)]
     data = from_objects(pairs, pairs[:2])

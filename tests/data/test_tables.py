@@ -196,6 +196,15 @@ def test_keys_settle_what_is_unclear(whole):
     assert whole(content, separator=":", header=True, labels=2021)[0] == [[1, 2], [3, 4]] * 2
 
 
+def test_the_header_may_lie_below_any_number_of_notes(save, whole):
+    notes = "gain; 4; dB\n" * 300
+    assert whole(notes + CLEAN, header=301) == whole(CLEAN)
+    data = from_files(path=save(notes + CLEAN), header=301, val="t.csv")
+    assert data.val.inputs.place(0) == "t.csv row 302"
+    with pytest.raises(Refused, match=r"t.csv has nothing from row 14 on, which data.header"):
+        from_files(path=save(CLEAN), header=14)
+
+
 def test_text_past_the_limit_is_refused(save, monkeypatch):
     monkeypatch.setattr(text_files, "MOST_BYTES", 500)
     for path in (save(CLEAN * 9), save(gzip.compress(CLEAN.encode() * 9), "t.csv.gz")):

@@ -86,6 +86,7 @@ def test_numbered_volumes_in_class_folders_are_scaled_as_their_headers_say(here)
     [
         (np.zeros((5, 6, 7)), AFFINE, r"case_1.nii.gz has shape \(5, 6, 7\), but .* \(5, 7, 7\)"),
         (np.zeros((5, 7, 7)), np.eye(4), r"case_1.nii.gz point to RAS, but .* to ALS"),
+        (np.zeros((5, 7, 7, 2)), AFFINE, r"case_1.nii.gz has 2 channels"),
     ],
 )
 def test_a_mask_on_another_grid_is_refused(values, affine, message, task, save):

@@ -52,11 +52,17 @@ def plain_mask(values: Array, place: str) -> Array:
 
 
 def learn_mask_coding(masks: Samples, classes: Classes) -> Coding:
-    """The outputs for the values in a survey of the training masks."""
+    """The outputs for the values that ``classes`` maps to names, or else for those in a survey."""
+    if classes and isinstance(classes, dict):
+        for value in classes:
+            if text_value(str(value)) is None:
+                raise Refused(
+                    f"{value}, in data.classes, is not a value that a mask can hold. Give the "
+                    "name of each number or colour, as in {0: sky, 255: sea}."
+                )
+        return Coding.naming("mask", (), classes)
     seen: set[int] = set()
-    lists_values = bool(classes) and isinstance(classes, dict)
-    rows = () if lists_values else survey(masks, SURVEYED_VALUES)
-    for row in rows:
+    for row in survey(masks, SURVEYED_VALUES):
         mask = masks.read(row).ravel(order="K")
         # Masks are mostly runs of one value, and only the starts of those need sorting.
         seen.update(np.unique(mask[1:][mask[1:] != mask[:-1]]).tolist(), mask[:1].tolist())

@@ -101,8 +101,12 @@ class Objects(Source):
 
     def _all_labels(self) -> Array:
         rows = np.arange(len(self))
+        try:
+            targets = _as_array(getattr(self._pairs, "targets", ()), is_input=False)
+        except ValueError:
+            # Lists of differing lengths are not the pairs' labels.
+            targets = np.empty(0)
         # A transform of the targets would make the pairs' labels differ from these.
-        targets = _as_array(getattr(self._pairs, "targets", ()), is_input=False)
         if targets.shape[:1] == rows.shape and all(
             np.array_equal(targets[row], self.pair(row)[1]) for row in spread(rows, CHECKED_LABELS)
         ):

@@ -36,18 +36,20 @@ class Dialect:
 
 def find_dialect(path: str, text: str, keys: Keys, expected: Collection[str]) -> Dialect:
     """``expected`` has names that only a header would hold."""
-    separator = _separator(text, keys)
+    separator, skipped = _separator(text, keys), _rows_above_header(keys)
     if len(separator) != 1:
         raise Refused(f"data.separator should be one character, tab or space, not {separator}.")
-    rows, ends = _head(text, separator)
+    rows, ends = _head(text, separator, skipped)
     filled = [number for number, row in enumerate(rows) if any(row) and not _is_comment(row)]
+    if not filled and skipped:
+        raise Refused(f"{path} has nothing from row {keys.header} on, which data.header names.")
     if not filled:
         raise Refused(f"{path} is empty.")
     numeric = numeric_columns([rows[number] for number in filled[len(filled) // 2 :]])
     if keys.header is None or isinstance(keys.header, bool):
         first = _first_row(rows, filled, numeric)
     else:
-        first = min(keys.header, len(rows)) - 1
+        first = skipped
     below = [rows[number] for number in filled if number > first]
     has_header = bool(keys.header)
     if keys.header is None:
@@ -80,8 +82,13 @@ def numeric_columns(rows: list[Row]) -> set[int]:
     }
 
 
-def _head(text: str, separator: str) -> tuple[list[Row], list[int]]:
-    """The first rows, and where in the text each starts."""
+def _rows_above_header(keys: Keys) -> int:
+    """Those that ``data.header`` passes over by naming a row."""
+    return 0 if keys.header is None or isinstance(keys.header, bool) else keys.header - 1
+
+
+def _head(text: str, separator: str, skipped: int) -> tuple[list[Row], list[int]]:
+    """The first rows, and where in the text each starts. The ``skipped`` ones count as blank."""
     ends = [0]
     position = 0
 
@@ -90,14 +97,16 @@ def _head(text: str, separator: str) -> tuple[list[Row], list[int]]:
         position = line.end()
         return line[0].strip() + "\n" if separator == " " else line[0]
 
-    rows, cells = [], 0
+    rows: list[Row] = []
+    cells = 0
     lines = map(advance, re.finditer(r".*\n|.+", text))
     try:
         for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
-            rows.append([tidy(cell) for cell in row])
+            rows.append([tidy(cell) for cell in row] if len(rows) >= skipped else [])
             ends.append(position)
-            cells += len(row)
-            if len(rows) >= HEAD_ROWS or (cells > HEAD_CELLS and len(rows) >= FEWEST_HEAD_ROWS):
+            cells += len(rows[-1])
+            count = len(rows) - skipped
+            if count >= HEAD_ROWS or (cells > HEAD_CELLS and count >= FEWEST_HEAD_ROWS):
                 break
     except csv.Error:
         # With the wrong separator, a wide row is one cell that is too long.
@@ -112,14 +121,17 @@ def _separator(text: str, keys: Keys) -> str:
     if declared := re.match(r'"?sep=(.)"?\n', text):
         return declared[1]
 
+    def head(separator: str) -> list[Row]:
+        return _head(text, separator, _rows_above_header(keys))[0]
+
     def agreement(separator: str) -> float:
-        rows = [row for row in _head(text, separator)[0] if any(row) and not _is_comment(row)]
+        rows = [row for row in head(separator) if any(row) and not _is_comment(row)]
         widths = Counter(len(row) for row in rows if len(row) > 1)
         return max(widths.values(), default=0) / max(1, len(rows))
 
     best = max(SEPARATORS, key=agreement)
     # A column of paths may have spaces in them.
-    has_paths = any(is_picture(row[0]) for row in _head(text, best)[0] if row)
+    has_paths = any(is_picture(row[0]) for row in head(best) if row)
     return " " if agreement(best) < 0.3 and agreement(" ") > 0.5 and not has_paths else best
 
 

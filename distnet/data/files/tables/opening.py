@@ -12,6 +12,7 @@ from distnet.data.files.readers import is_picture, kind_of, open_source
 from distnet.data.files.source import Keys, Source
 from distnet.data.files.tables.text import read_text
 from distnet.errors import Refused
+from distnet.urls import is_url
 
 FIRST_LINES = 20
 SPARSE_LINE = re.compile(r"([-+.,\deE]+\s+)?(qid:\d+\s+)?\d+:[-+.\w]+(\s+\d+:|\s*(#|$))")
@@ -70,7 +71,9 @@ def _listed_arrays(path: str, text: str) -> list[str]:
         raise Refused(f"{path} is empty.")
     # Caffe's lists count from where Caffe was started, which is usually above them.
     steps = posixpath.dirname(path).split("/")
-    folders = ["/".join(steps[:count]) for count in range(len(steps), 2 * ("://" in path), -1)]
+    # A URL ends at its scheme and host, and a local path at the working folder.
+    fewest_steps = 3 if is_url(path) else 0
+    folders = ["/".join(steps[:count]) for count in reversed(range(fewest_steps, len(steps) + 1))]
     folder = next((x for x in folders if exists(listed_path(x, names[0][1]))), folders[0])
     files = [listed_path(folder, name) for _, name in names]
     for (row, _), file in zip(names, files, strict=True):
