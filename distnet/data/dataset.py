@@ -69,17 +69,20 @@ def channel_statistics(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # Bytes are summed as integers, which is faster and gives the same bits on every host.
     is_bytes = inputs.dtype == np.uint8
     square_type, sum_type = (np.uint16, np.uint32) if is_bytes else (np.float64, np.float64)
-    rows = inputs.reshape(len(inputs), -1)
+    rows, channels = inputs.reshape(len(inputs), -1), inputs.shape[-1]
+    # Sums about one of the floats keep their digits when the mean dwarfs the deviation.
+    origin = np.zeros(channels) if is_bytes else rows[0, :channels].astype(np.float64)
     sums = np.zeros(rows.shape[1])
     squares = np.zeros(rows.shape[1])
     for start in range(0, len(rows), CHUNK_SAMPLES):
         chunk = rows[start : start + CHUNK_SAMPLES].astype(square_type)
+        if not is_bytes:
+            chunk = chunk - np.resize(origin, rows.shape[1])
         sums += chunk.sum(axis=0, dtype=sum_type)
         squares += np.square(chunk, out=chunk).sum(axis=0, dtype=sum_type)
 
-    channels = inputs.shape[-1]
     count = inputs.size // channels
     mean = sums.reshape(-1, channels).sum(axis=0) / count
     variance = squares.reshape(-1, channels).sum(axis=0) / count - mean**2
     std = np.sqrt(np.where(variance > 0, variance, 1.0))
-    return mean.astype(np.float32), std.astype(np.float32)
+    return (origin + mean).astype(np.float32), std.astype(np.float32)

@@ -22,6 +22,12 @@ class Sampler:
                 f"A batch of {batch_size} cannot be drawn from {samples} samples. "
                 f"Use a batch size from 1 to {samples}."
             )
+        if weights is not None:
+            weights = np.asarray(weights, np.float64)
+            if weights.shape != (samples,) or weights.min() < 0 or not 0 < weights.sum() < np.inf:
+                raise ValueError(
+                    f"{samples} samples need as many weights: finite, at least 0, and not all 0."
+                )
         self.samples = samples
         self.batch_size = batch_size
         self.seed = seed

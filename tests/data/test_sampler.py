@@ -36,6 +36,12 @@ def test_a_batch_that_cannot_be_filled_is_refused(batch_size):
         Sampler(23, batch_size)
 
 
+@pytest.mark.parametrize("weights", [[1, 1], [1, 1, 1, 1], [0, 0, 0], [2, 2, -1], [1, 1, np.nan]])
+def test_weights_that_cannot_be_drawn_by_are_refused(weights):
+    with pytest.raises(ValueError, match="weights"):
+        Sampler(3, 1, weights=np.array(weights))
+
+
 def test_rare_classes_are_drawn_as_often_as_common_ones():
     labels = np.repeat([0, 1, 2], [270, 27, 3])
     sampler = Sampler(300, 10, weights=evening_weights(labels))

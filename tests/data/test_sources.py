@@ -33,3 +33,12 @@ def test_channel_statistics_match_numpy_and_a_constant_channel_divides_by_one(dt
     np.testing.assert_allclose(mean, inputs.mean(axis=(0, 1, 2), dtype=float), rtol=1e-6)
     np.testing.assert_allclose(std[:2], inputs.std(axis=(0, 1, 2), dtype=float)[:2], rtol=1e-6)
     assert std[2] == 1
+
+
+@pytest.mark.parametrize("level", [0.1, 0.3, 0.7, 123.456, 1e7])
+def test_rounding_does_not_pass_for_a_deviation_of_floats(level):
+    inputs = np.full((5000, 3, 2), level, np.float32)
+    inputs[::2, :, 1] += 1
+    mean, std = channel_statistics(inputs)
+    np.testing.assert_allclose(mean, inputs.mean(axis=(0, 1), dtype=float), rtol=1e-6)
+    np.testing.assert_allclose(std, [1, 0.5], rtol=1e-5)
