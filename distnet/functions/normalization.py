@@ -59,6 +59,8 @@ def batch_norm_with_statistics(
     The running statistics count as one group.
     """
     _check_channels("batch norm", x, running_mean, running_var, scale, bias)
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("Batch norm takes both running statistics, or neither.")
     channels, wide = x.shape[-1], x.dtype.wide
     scale = full(channels, 1, wide) if scale is None else scale.astype(wide)
     bias = zeros(channels, wide) if bias is None else bias.astype(wide)

@@ -16,10 +16,11 @@ Padding = int | Sequence[int | Sequence[int]] | Literal["same"]
 def per_axis(name: str, value: Lengths, axes: int, least: int = 1) -> Shape:
     """The setting ``name`` for each of the spatial ``axes``."""
     lengths = tuple(value) if isinstance(value, Sequence) else (value,) * axes
-    if len(lengths) != axes or min(lengths) < least:
+    if len(lengths) != axes or any(length < least or length % 1 for length in lengths):
         number = "a positive number" if least else "a number from 0"
         raise ShapeError(
-            f"{name} should be {number}, or one for each of {axes} spatial axes, not {value}."
+            f"{name} should be {number} with no fraction, or one for each of {axes} spatial axes, "
+            f"not {value}."
         )
     return tuple(map(int, lengths))
 

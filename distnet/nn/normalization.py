@@ -26,7 +26,7 @@ class BatchNorm(Module):
         scale: bool = True,
         bias: bool = True,
     ) -> None:
-        if eps < 0 or not 0 <= momentum <= 1:
+        if not (eps >= 0 and 0 <= momentum <= 1):
             raise ValueError(f"eps is at least 0 and momentum 0 to 1, not {eps} and {momentum}.")
         self.eps = eps
         self.momentum = momentum

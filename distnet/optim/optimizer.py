@@ -53,9 +53,7 @@ class Optimizer:
             name: multiplied(own, parameters[name])
             for name, own in settings_by_name(list(parameters), defaults, groups).items()
         }
-        if any(own["until"] for own in self.settings.values()) and not isinstance(
-            schedule, Schedule
-        ):
+        if self.names_with("until") and not isinstance(schedule, Schedule):
             raise ValueError(
                 "until needs the run's length: give a schedule such as constant(steps)."
             )

@@ -1,6 +1,6 @@
 """The ranges of optimizers' settings, which configs and Python callers are both held to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Required
 
@@ -10,6 +10,21 @@ from typing_extensions import TypedDict
 NonNegative = Annotated[float, Ge(0)]
 Positive = Annotated[float, Gt(0)]
 Decay = Annotated[float, Interval(ge=0, lt=1)]
+
+RANGES: list[tuple[list[str], str, Callable[[Any], bool]]] = [
+    (["lr", "weight_decay", "eps", "min_norm"], "at least 0", lambda x: x >= 0),
+    (["clip_value", "clip_norm", "trust", "max_norm"], "above 0", lambda x: x > 0),
+    (["momentum", "alpha", "rho", "average"], "at least 0 and less than 1", lambda x: 0 <= x < 1),
+    (["iterations"], "at least 1", lambda x: x >= 1),
+    (["until"], "a share of the run, from 0 to 1", lambda x: 0 <= x <= 1),
+    (["correction"], "moments, rate or none", lambda x: x in ("moments", "rate", "none")),
+    (
+        ["betas"],
+        "two numbers, each at least 0 and less than 1",
+        lambda x: isinstance(x, Sequence) and len(x) == 2 and all(0 <= beta < 1 for beta in x),
+    ),
+]
+"""The names of some settings, their range in words, and the test for it."""
 
 
 class Shared(TypedDict, total=False):
@@ -61,19 +76,7 @@ def settings_by_name(
 
 def check_ranges(settings: Mapping[str, Any]) -> None:
     """Raise `ValueError` for a setting that is out of its range."""
-    for name, value in settings.items():
-        if value is None:
-            continue
-        if name == "correction" and value not in ("moments", "rate", "none"):
-            raise ValueError(f"correction should be moments, rate or none, not {value!r}.")
-        for number in value if isinstance(value, Sequence) else [value]:
-            if name in ("momentum", "betas", "alpha", "rho", "average") and not 0 <= number < 1:
-                raise ValueError(f"{name} should be at least 0 and less than 1, not {value}.")
-            if name in ("lr", "weight_decay", "eps", "min_norm") and not number >= 0:
-                raise ValueError(f"{name} should be at least 0, not {value}.")
-            if name in ("clip_value", "clip_norm", "trust", "max_norm") and not number > 0:
-                raise ValueError(f"{name} should be above 0, not {value}.")
-            if name == "iterations" and number < 1:
-                raise ValueError(f"iterations should be at least 1, not {value}.")
-            if name == "until" and not 0 <= number <= 1:
-                raise ValueError(f"until is a share of the run, from 0 to 1, not {value}.")
+    for names, wanted, is_allowed in RANGES:
+        for name in names:
+            if (value := settings.get(name)) is not None and not is_allowed(value):
+                raise ValueError(f"{name} should be {wanted}, not {value!r}.")

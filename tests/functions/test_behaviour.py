@@ -176,6 +176,8 @@ FILTERS = ones(4, 3, 3, 3)
         (lambda: F.cross_entropy(ones(1, 3), [0], class_weights=[1]), "3 classes"),
         (lambda: F.cross_entropy(ones(1, 2), [0], class_weights=[1, -1]), "cannot be negative"),
         (lambda: F.squared_error(ones(4, 1), ones(4)), "targets of that shape"),
+        (lambda: F.max_pool(IMAGES, 1.5), "size should be a positive"),
+        (lambda: F.batch_norm(ones(4, 3), dn.Variable.zeros((3,))), "both running statistics"),
         (lambda: F.split(ones(5), [2, 2]), "do not make up axis 0"),
         (lambda: F.squeeze(ones(1, 2), 1), "length is not 1"),
         (lambda: F.topk(ones(3), 4), "does not have 4 elements"),

@@ -104,6 +104,7 @@ def test_sequential_has_no_calibration_unless_its_first_layer_has():
         (lambda: nn.Conv2d(3, 4, 3, groups=2), "2 groups must divide 3 inputs"),
         (lambda: nn.Linear(0, 4), r"would be \(4, 0\)"),
         (lambda: nn.BatchNorm(3, momentum=2), "momentum 0 to 1"),
+        (lambda: nn.BatchNorm(3, eps=np.nan), "eps is at least 0"),
         (lambda: nn.Whiten(3).calibrate(np.ones((4, 3, 8, 8))), "hold no patches"),
     ],
 )

@@ -217,6 +217,12 @@ def test_impossible_settings_are_explained(options, message):
         optim.SGD(parameters(), **options)
 
 
+@pytest.mark.parametrize("betas", [0.9, (0.9,), (0.9, 0.9, 0.9), (0.9, 1)])
+def test_betas_are_two_decays(betas):
+    with pytest.raises(ValueError, match="betas should be two numbers"):
+        optim.Adam(parameters(), betas=betas)
+
+
 def test_gradients_must_match_the_parameters():
     optimizer = optim.SGD(parameters())
     with pytest.raises(ValueError, match=r"layer\.bias, layer\.weight"):
