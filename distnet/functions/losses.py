@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from annotated_types import Gt, Interval
 
 from distnet.functions.activations import below_maximum, softmax, softplus
+from distnet.functions.clipping import clip
 from distnet.functions.creation import full, one_hot
 from distnet.functions.elementwise import exp, log, where
 from distnet.functions.precision import widened
-from distnet.functions.rounding import clip
 from distnet.graph.dtypes import DType, promote
 from distnet.graph.node import ShapeError
 from distnet.tensor.tensor import Tensor, apply, tensor

@@ -6,11 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from distnet.functions.clipping import clip
 from distnet.functions.elementwise import log, stop_gradient, where
 from distnet.functions.precision import narrowed, widened
 from distnet.functions.products import conv, linear
 from distnet.functions.reductions import cumsum
-from distnet.functions.rounding import clip, floor, round, straight_through
+from distnet.functions.rounding import floor, round, straight_through
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError
 from distnet.tensor.context import context
@@ -147,11 +148,12 @@ def inq_quantize(
     powers = where(magnitudes < bottom / 2, 0, clip(_nearest_power(magnitudes, 1.5), bottom, top))
     values = where(fixed, where(current < 0, -powers, powers), current)
     if context().training:
+        calls = state.calls + 1
         with as_one_step():
-            for variable, value in zip(
-                state, (fixed, values, state.calls + 1, stages), strict=True
-            ):
-                variable.assign(value)
+            state.fixed.assign(fixed)
+            state.values.assign(values)
+            state.calls.assign(calls)
+            state.stages.assign(stages)
     return straight_through(narrowed(values, weight), weight)
 
 

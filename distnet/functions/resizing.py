@@ -47,12 +47,9 @@ def resize(
 
     y = x if mode == "nearest" else widened(x)
     for axis, new in enumerate(per_axis("size", size, len(lengths)), start=1):
-        if new != x.shape[axis]:
-            y = (
-                _nearest(y, axis, new)
-                if mode == "nearest"
-                else _linear(y, axis, new, align_corners)
-            )
+        if new == x.shape[axis]:
+            continue
+        y = _nearest(y, axis, new) if mode == "nearest" else _linear(y, axis, new, align_corners)
     return narrowed(y, x)
 
 

@@ -5,7 +5,7 @@ import math
 from distnet import nn
 from distnet.graph.node import Shape
 from distnet.models.images import image_channels
-from distnet.models.plain import DropoutRate, Width
+from distnet.models.options import DropoutRate, Width
 
 SMALLEST_SIDE = 63
 

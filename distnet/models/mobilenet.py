@@ -8,7 +8,7 @@ from distnet import functions as F
 from distnet import nn
 from distnet.graph.node import Shape
 from distnet.models.images import image_channels
-from distnet.models.plain import DropoutRate
+from distnet.models.options import DropoutRate
 from distnet.nn.initializers import he_normal, normal, zeros
 from distnet.tensor.tensor import Tensor
 

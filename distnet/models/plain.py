@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from annotated_types import Ge, Interval, MinLen
+from annotated_types import MinLen
 
 from distnet import nn
 from distnet.graph.node import Shape, ShapeError
+from distnet.models.options import DropoutRate, Width
 
-Width = Annotated[int, Ge(1)]
-DropoutRate = Annotated[float, Interval(ge=0, lt=1)]
 Activation = Literal["gelu", "relu"]
 
 ACTIVATIONS = {"gelu": nn.GELU, "relu": nn.ReLU}

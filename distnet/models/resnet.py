@@ -7,7 +7,7 @@ from distnet import functions as F
 from distnet import nn
 from distnet.graph.node import Shape
 from distnet.models.images import image_channels
-from distnet.models.plain import Width
+from distnet.models.options import Width
 from distnet.tensor.tensor import Tensor
 
 Stem = Literal["large", "small"]

@@ -1,20 +1,16 @@
 """U-Net (Ronneberger et al., 2015; Çiçek et al., 2016), with padding and batch norm."""
 
 from collections.abc import Sequence
-from typing import Annotated
-
-from annotated_types import Ge
 
 from distnet import functions as F
 from distnet import nn
 from distnet.graph.node import Shape, ShapeError
+from distnet.models.options import Width
 from distnet.nn.initializers import he_normal
 from distnet.tensor.tensor import Tensor
 
 
-def unet(
-    shape: Shape, classes: int, *, widths: Sequence[Annotated[int, Ge(1)]] = (32, 64, 128, 256)
-) -> nn.Module:
+def unet(shape: Shape, classes: int, *, widths: Sequence[Width] = (32, 64, 128, 256)) -> nn.Module:
     """Scores for each place of an image or a volume: ``(N, *spatial, classes)``.
 
     Each of ``widths`` is a level, with half the lengths of the one before.

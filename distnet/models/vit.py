@@ -8,7 +8,7 @@ from distnet import functions as F
 from distnet import nn
 from distnet.graph.node import Shape, ShapeError
 from distnet.models.images import image_channels
-from distnet.models.plain import DropoutRate, Width
+from distnet.models.options import DropoutRate, Width
 from distnet.nn.initializers import normal, xavier_uniform, zeros
 from distnet.tensor.tensor import Tensor
 from distnet.tensor.variable import Parameter

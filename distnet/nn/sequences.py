@@ -9,7 +9,8 @@ from distnet.tensor.tensor import Tensor
 from distnet.tensor.variable import Initializer, Parameter
 
 STANDARD_NORMAL = normal()
-KEYS = 1
+# The thirds of attention's first layer.
+QUERIES, KEYS, VALUES = range(3)
 
 
 class Embedding(Module):
@@ -45,9 +46,10 @@ class MultiHeadAttention(Module):
     def __call__(
         self, x: Tensor, memory: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
-        sources = [x, *[x if memory is None else memory] * 2]
+        memory = x if memory is None else memory
         # A product each leaves the three in the layout that attention reads, with no copy.
-        query, key, value = (self._projected(source, n) for n, source in enumerate(sources))
+        query = self._projected(x, QUERIES)
+        key, value = self._projected(memory, KEYS), self._projected(memory, VALUES)
         attended = F.attention(query, key, value, mask, self.causal)
         return self.out_proj(attended.transpose(0, 2, 1, 3).reshape(x.shape))
 
