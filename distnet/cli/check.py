@@ -2,7 +2,7 @@
 
 from distnet.cli.arguments import AsJson, ConfigName, Overrides
 from distnet.cli.ending import ranks
-from distnet.cli.output import show, show_json
+from distnet.cli.output import show_report
 
 
 def check(config: ConfigName, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -14,7 +14,4 @@ def check(config: ConfigName, overrides: Overrides = None, as_json: AsJson = Fal
         from distnet.train.inspection import check as check_config
 
         report = check_config(config, overrides or ())
-    if as_json:
-        show_json(report.as_dict())
-    else:
-        show(report.as_text())
+    show_report(report, as_json)

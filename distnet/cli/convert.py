@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from distnet.cli.arguments import AsJson, Best, Factory
-from distnet.cli.ending import ranks
-from distnet.cli.output import show, show_json
+from distnet.cli.ending import busy_ranks
+from distnet.cli.output import show_path
 
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help="What to read.")]
 Out = Annotated[str, typer.Argument(metavar="OUT", help="The file to write.")]
@@ -48,16 +48,11 @@ def convert(
 
     A PyTorch state dict needs no conversion: give it to a config as model.weights.
     """
-    from distnet import comm
-
-    with ranks() as world, world.agreed(), comm.busy("converting"):
+    with busy_ranks("converting") as world:
         if world.rank == 0:
             from distnet.train.conversion import convert as write
 
             options = {"best": best, "pytorch": pytorch, "overwrite": overwrite}
             for note in write(source, out, factory=factory, **options):
                 typer.echo(note, err=True)
-    if as_json:
-        show_json({"path": out})
-    else:
-        show(out)
+    show_path(out, as_json)

@@ -6,7 +6,7 @@ import typer
 
 from distnet.cli.arguments import AsJson
 from distnet.cli.ending import FAILED, ranks
-from distnet.cli.output import show, show_json
+from distnet.cli.output import show_report
 from distnet.cli.workers import Launch, launching
 
 Device = Annotated[
@@ -31,10 +31,7 @@ def doctor(launch: Launch, device: Device = "auto", as_json: AsJson = False) -> 
     report: RanksReport | SoftwareReport
     with ranks() as world:
         report = examine_ranks(world, device) if world.size > 1 else examine_software()
-        if as_json:
-            show_json(report.as_dict())
-        else:
-            show(report.as_text())
+        show_report(report, as_json)
         # The first rank to exit with an error makes the launcher kill the rest.
         world.barrier()
     if report.problems:

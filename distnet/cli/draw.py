@@ -7,7 +7,7 @@ import typer
 
 from distnet.cli.arguments import AsJson, ConfigName, Overrides
 from distnet.cli.ending import ranks
-from distnet.cli.output import show, show_json
+from distnet.cli.output import show_path
 
 Out = Annotated[Path, typer.Argument(metavar="OUT.svg", help="The picture to write.")]
 
@@ -20,7 +20,4 @@ def draw(
         from distnet.train.drawing import draw as draw_config
 
         draw_config(config, out, overrides or ())
-    if as_json:
-        show_json({"path": str(out)})
-    else:
-        show(str(out))
+    show_path(out, as_json)

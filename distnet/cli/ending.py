@@ -71,6 +71,15 @@ def ranks(timeout: float | None = None) -> Iterator["Communicator"]:
         raise stop
 
 
+@contextmanager
+def busy_ranks(work: str) -> Iterator["Communicator"]:
+    """`ranks`, for ``work`` that may take any time, and that only some of them may refuse."""
+    from distnet.comm import busy
+
+    with ranks() as world, world.agreed(), busy(work):
+        yield world
+
+
 def _message(error: Exception) -> str:
     if not isinstance(error, typer.TyperException):
         return str(error)

@@ -2,7 +2,7 @@
 
 from distnet.cli.arguments import AsJson, Best, Factory, Overrides, SavedModel
 from distnet.cli.ending import ranks
-from distnet.cli.output import show, show_json
+from distnet.cli.output import show_report
 
 
 def evaluate(
@@ -20,7 +20,4 @@ def evaluate(
         from distnet.train.applying.scoring import assess
 
         report = assess(run, overrides or (), best=best, factory=factory)
-    if as_json:
-        show_json(report.as_dict())
-    else:
-        show(report.as_text())
+    show_report(report, as_json)

@@ -3,18 +3,17 @@
 import logging
 
 from distnet.cli.arguments import AsJson, ConfigName, Overrides
-from distnet.cli.ending import ranks
+from distnet.cli.ending import busy_ranks
 from distnet.cli.output import show, show_json
 
 
 def fetch(config: ConfigName, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Download the data and weights of a config, so that a job can run without the internet."""
-    from distnet import comm
     from distnet.data.download import data_home
     from distnet.train.config.loading import load_config
     from distnet.train.pretrained import find_weights
 
-    with ranks() as world, world.agreed(), comm.busy("reading the data"):
+    with busy_ranks("reading the data"):
         logging.basicConfig(format="%(message)s")
         logging.getLogger("distnet").setLevel(logging.INFO)
         loaded = load_config(config, overrides or ())

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from distnet.cli.ending import ranks
+from distnet.cli.ending import busy_ranks
 from distnet.cli.output import show
 
 DataSource = Annotated[
@@ -26,9 +26,7 @@ def init(data: DataSource, keys: DataKeys = None) -> None:
 
     Try: distnet init photos/ > job.yaml
     """
-    from distnet import comm
-
-    with ranks() as world, world.agreed(), comm.busy("reading the data"):
+    with busy_ranks("reading the data"):
         from distnet.train.config.proposal import propose
 
         text = propose(data, keys or ())

@@ -1,11 +1,20 @@
 """Results, which go to standard output from rank 0 only."""
 
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import typer
 
 from distnet.comm.discovery import announced_rank
+
+
+class Report(Protocol):
+    """A result with one form for people and one for scripts."""
+
+    def as_text(self) -> str: ...
+
+    def as_dict(self) -> Mapping[str, Any]: ...
 
 
 def show(text: str) -> None:
@@ -19,3 +28,18 @@ def show_json(values: Mapping[str, Any]) -> None:
     from distnet.train.folder import strict_json
 
     show(strict_json(values, indent=2))
+
+
+def show_report(report: Report, as_json: bool) -> None:
+    if as_json:
+        show_json(report.as_dict())
+    else:
+        show(report.as_text())
+
+
+def show_path(path: Path | str, as_json: bool) -> None:
+    """Name the file that a command has written."""
+    if as_json:
+        show_json({"path": str(path)})
+    else:
+        show(str(path))

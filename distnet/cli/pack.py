@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from distnet.cli.arguments import AsJson
-from distnet.cli.ending import ranks
+from distnet.cli.ending import busy_ranks
 from distnet.cli.init import DataKeys, DataSource
 from distnet.cli.output import show, show_json
 
@@ -15,9 +15,7 @@ Out = Annotated[Path, typer.Argument(metavar="OUT.h5", help="The file to write."
 
 def pack(source: DataSource, out: Out, keys: DataKeys = None, as_json: AsJson = False) -> None:
     """Decode a data set once, into an HDF5 file that training reads at the speed of the disk."""
-    from distnet import comm
-
-    with ranks() as world, world.agreed(), comm.busy("packing the data"):
+    with busy_ranks("packing the data") as world:
         if world.rank:
             return
         from distnet.train.packing import pack as pack_data

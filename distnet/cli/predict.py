@@ -8,7 +8,7 @@ from typing import Annotated, cast
 import typer
 
 from distnet.cli.arguments import AsJson, Best, Factory, SavedModel
-from distnet.cli.ending import ranks
+from distnet.cli.ending import busy_ranks
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="INPUT...", help="Images, folders, tables or arrays.")
@@ -42,9 +42,7 @@ def predict(
 
     It prints CSV: each input's class and probability, or its numbers.
     """
-    from distnet import comm
-
-    with ranks() as world, world.agreed(), comm.busy("predicting"):
+    with busy_ranks("predicting") as world:
         if world.rank == 0:
             from distnet.train.applying.prediction import Form
             from distnet.train.applying.prediction import predict as write_predictions

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from distnet.cli.arguments import AsJson
-from distnet.cli.output import show, show_json
+from distnet.cli.output import show_path
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="The folders or URLs of runs.")]
 Out = Annotated[
@@ -27,7 +27,4 @@ def report(runs: Runs, out: Out = None, as_json: AsJson = False) -> None:
     from distnet.train.report import write_report
 
     path = write_report(runs, out)
-    if as_json:
-        show_json({"path": str(path)})
-    else:
-        show(str(path))
+    show_path(path, as_json)

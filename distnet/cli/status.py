@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from distnet.cli.arguments import AsJson
-from distnet.cli.output import show, show_json
+from distnet.cli.output import show_report
 
 RunPath = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or URL: its out.")]
 
@@ -15,7 +15,4 @@ def status(run: RunPath, as_json: AsJson = False) -> None:
     from distnet.train.status import status_of
 
     report = status_of(run)
-    if as_json:
-        show_json(report.as_dict())
-    else:
-        show(report.as_text())
+    show_report(report, as_json)

@@ -8,7 +8,7 @@ import typer
 from distnet.cli.arguments import AsJson, ConfigName, Overrides
 from distnet.cli.bandwidth import bytes_per_second
 from distnet.cli.ending import ranks
-from distnet.cli.output import show, show_json
+from distnet.cli.output import show_report
 from distnet.comm.discovery import choose_interface
 from distnet.errors import Refused
 
@@ -52,10 +52,7 @@ def time(
         report = time_step(
             config, overrides or (), trace=trace, ranks=rank_count, bandwidth=bandwidth
         )
-    if as_json:
-        show_json(report.as_dict())
-    else:
-        show(report.as_text())
+    show_report(report, as_json)
 
 
 def _refuse_unless_writable(trace: Path) -> None:
