@@ -1,14 +1,12 @@
 """Finding the dense layers that read flattened maps, whose columns depend on where channels lie."""
 
 from distnet import nn
-from distnet.graph.dtypes import DType
+from distnet.formats.dry_run import dry_run, placeholder
 from distnet.graph.matmul import Matmul
 from distnet.graph.movement import Reshape, Transpose
-from distnet.graph.node import Node, Shape, ancestors, input_node
+from distnet.graph.node import Node, Shape, ancestors
 from distnet.tensor import trees
-from distnet.tensor.context import using
 from distnet.tensor.tensor import Tensor
-from distnet.tensor.trace import Trace, tracing
 
 SAMPLES = 2
 
@@ -20,13 +18,13 @@ def flattened_maps(model: nn.Module, shape: Shape) -> dict[str, int]:
     stay last. So a model that puts them first before it flattens has none.
     """
     modules = model.modules()
-    inputs = input_node((SAMPLES, *shape), DType.float32)
-    with tracing(Trace(eager=False)), using(training=False, placement=None):
-        outputs = [x.node for x in trees.leaves(model(Tensor(inputs))) if isinstance(x, Tensor)]
+    inputs = placeholder((SAMPLES, *shape))
+    with dry_run():
+        outputs = [x.node for x in trees.leaves(model(inputs)) if isinstance(x, Tensor)]
 
     # Consecutive reshapes merge, so the graph keeps the order of a map's values but not its shape.
     # This has every node that depends on the input, with its channels, or 0 if it is no map.
-    channels = {inputs: shape[-1] if len(shape) > 2 else 0}
+    channels = {inputs.node: shape[-1] if len(shape) > 2 else 0}
     found = {}
     for node in ancestors(outputs):
         sources = [x for x in node.inputs if x in channels]

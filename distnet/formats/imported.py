@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from distnet.graph.node import Shape, ShapeError
+from distnet.graph.node import Shape, ShapeError, normalize_axis
 from distnet.nn import Module
 from distnet.tensor.tensor import Tensor
 
@@ -48,10 +48,8 @@ class Blob:
 
     def axis(self, axis: int) -> int:
         """The axis of ``held`` that the file calls ``axis``, which may count from the end."""
-        ndim = self.held.ndim
-        if not -ndim <= axis < ndim:
-            raise ShapeError(f"Shape {self.shape} has no axis {axis}.")
-        return [0, ndim - 1, *range(1, ndim - 1)][axis] if self._is_turned else axis % ndim
+        axis, last = normalize_axis(axis, self.shape), self.held.ndim - 1
+        return [0, last, *range(1, last)][axis] if self._is_turned else axis
 
     def holding(self, values: Tensor) -> Blob:
         """``values``, whose axes are in the order of ``held``."""

@@ -8,11 +8,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from distnet.errors import Refused
-from distnet.graph.dtypes import DType
-from distnet.graph.node import Shape, input_node
-from distnet.tensor.context import using
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.trace import Trace, tracing
+from distnet.formats.dry_run import dry_run, placeholder
+from distnet.graph.node import Shape
 
 if TYPE_CHECKING:
     from distnet.formats.imported import ImportedModel
@@ -47,5 +44,5 @@ def declared_input(model: ImportedModel) -> tuple[int, Shape]:
 
 def output_shape(model: ImportedModel, shape: Shape, batch: int) -> Shape:
     """What the model gives for one sample of ``shape``."""
-    with tracing(Trace(eager=False)), using(training=False, placement=None):
-        return model(Tensor(input_node((batch, *shape), DType.float32))).shape[1:]
+    with dry_run():
+        return model(placeholder((batch, *shape))).shape[1:]

@@ -93,7 +93,8 @@ def _data(
         section["size"] = data.size
     if data.mean is not None:
         section["mean"] = data.mean[0] if len(data.mean) == 1 else list(data.mean)
-        notes += ["Caffe's mean_value has blue first, and mean has red."] * (len(data.mean) == 3)
+        if len(data.mean) == 3:
+            notes.append("Caffe's mean_value has blue first, and mean has red.")
     elif mean_file := beside(solver, data.mean_file):
         section["mean"] = _relative(mean_file, out_folder)
         notes.append("Remove mean if its file has blue first: pictures are read with red first.")

@@ -13,12 +13,11 @@ from distnet.formats.caffe.definition import PHASES, Entry, read_definition
 from distnet.formats.caffe.layers.ends import Data, Source
 from distnet.formats.caffe.sharing import Store
 from distnet.formats.caffe.wiring import Top, Wiring
+from distnet.formats.dry_run import dry_run, placeholder
 from distnet.formats.imported import Blob, ImportedModel, check_size, numbered
-from distnet.graph.dtypes import DType
-from distnet.graph.node import Shape, ShapeError, input_node
-from distnet.tensor.context import context, using
+from distnet.graph.node import Shape, ShapeError
+from distnet.tensor.context import context
 from distnet.tensor.tensor import Tensor
-from distnet.tensor.trace import Trace, tracing
 
 
 def load(path: Path, shape: Shape | None = None) -> Network:
@@ -50,11 +49,8 @@ class Network(ImportedModel):
             shapes = {
                 top.name: _shape_of(top, shape if top == inputs[0] else None) for top in inputs
             }
-            placeholders = {
-                name: Blob(Tensor(input_node(lengths, DType.float32)))
-                for name, lengths in shapes.items()
-            }
-            with tracing(Trace(eager=False)), using(training=False, placement=None):
+            placeholders = {name: Blob(placeholder(lengths)) for name, lengths in shapes.items()}
+            with dry_run():
                 self._run(wiring, placeholders, wiring.outputs, is_building=True)
             if phase == "TEST":
                 self.input_shapes = shapes
@@ -106,9 +102,8 @@ class Network(ImportedModel):
             bottoms = [values[top] for top in wiring.bottoms[entry]]
             for position, propagates in enumerate(entry.propagates):
                 if not propagates:
-                    bottoms[position] = bottoms[position].holding(
-                        F.stop_gradient(bottoms[position].held)
-                    )
+                    bottom = bottoms[position]
+                    bottoms[position] = bottom.holding(F.stop_gradient(bottom.held))
             with _at(entry):
                 if is_building:
                     self.store.supply(entry, [blob.shape for blob in bottoms])

@@ -8,16 +8,14 @@ from typing import Any
 
 from distnet import functions as F
 from distnet.errors import Refused
+from distnet.formats.dry_run import dry_run, placeholder
 from distnet.formats.imported import Blob, ImportedModel, check_size, numbered
 from distnet.formats.nnabla.archive import Stored, read_archive
 from distnet.formats.nnabla.definition import Call, Definition, needed_for, read_definition
 from distnet.formats.nnabla.functions.registry import Batch
 from distnet.formats.nnabla.parts import class_for, held_parameters
-from distnet.graph.dtypes import DType
-from distnet.graph.node import Shape, ShapeError, input_node
-from distnet.tensor.context import using
+from distnet.graph.node import Shape, ShapeError
 from distnet.tensor.tensor import Tensor
-from distnet.tensor.trace import Trace, tracing
 from distnet.tensor.variable import Parameter
 
 AFTER_SCORES = ("Softmax", "LogSoftmax", "SoftmaxCrossEntropy", "SigmoidCrossEntropy")
@@ -51,11 +49,8 @@ class Network(ImportedModel):
         if not self.input_shapes:
             raise Refused(f"{source} has a network with no input.")
         self._scores = _scores(definition)
-        placeholders = {
-            name: Blob(Tensor(input_node(shape, DType.float32)))
-            for name, shape in self.input_shapes.items()
-        }
-        with tracing(Trace(eager=False)), using(training=False, placement=None):
+        placeholders = {name: Blob(placeholder(shape)) for name, shape in self.input_shapes.items()}
+        with dry_run():
             self._run(placeholders, definition.outputs, is_checking=True)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -100,7 +95,8 @@ class Network(ImportedModel):
         if missing := [name for name in inputs if name not in given]:
             raise ShapeError(f"{self._source} also needs the input {', '.join(missing)}.")
         declared = self._definition.batch_size
-        batch = Batch((*given[inputs[0]].shape, declared)[0] if inputs else declared, declared)
+        first_shape = given[inputs[0]].shape if inputs else ()
+        batch = Batch(first_shape[0] if first_shape else declared, declared)
         values = {name: given[name] for name in inputs} | self._held
         for name, value in self._definition.constants.items():
             values[name] = Blob(F.full(self._shape(name, batch.size), value))

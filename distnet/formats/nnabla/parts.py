@@ -33,10 +33,9 @@ class Function(Module):
         for position in operation.statistics:
             given[position] = inputs[position].held
         is_frozen = any(given[position] in self._frozen for position in operation.statistics)
+        keywords = {"batch": batch} if operation.takes_batch else {}
         with using(training=context().training and not is_frozen):
-            result = operation.compute(
-                *given, **({"batch": batch} if operation.takes_batch else {})
-            )
+            result = operation.compute(*given, **keywords)
         blobs = result if isinstance(result, list) else [result]
         return [(blob.held, blob.is_channels_last) for blob in blobs]
 

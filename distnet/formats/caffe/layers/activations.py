@@ -4,10 +4,10 @@ import math
 
 from distnet import functions as F
 from distnet.formats.caffe.fillers import read_filler
-from distnet.formats.caffe.layers.layer import Layer, Weight, axis_in, options_of
+from distnet.formats.caffe.layers.layer import Layer, Weight, options_of
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
-from distnet.graph.node import Shape
+from distnet.graph.node import Shape, normalize_axis
 from distnet.tensor.tensor import Tensor
 
 
@@ -122,7 +122,7 @@ class PReLU(Layer):
         self.is_one_slope = options.flag("channel_shared")
 
     def weights(self, *bottoms: Shape) -> list[Weight]:
-        channels = bottoms[0][axis_in(bottoms[0], 1)]
+        channels = bottoms[0][normalize_axis(1, bottoms[0])]
         return [Weight("weight", () if self.is_one_slope else (channels,), self.filler)]
 
     def compute(self, x: Blob) -> Blob:

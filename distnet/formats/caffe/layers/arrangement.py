@@ -6,10 +6,10 @@ import math
 import operator
 
 from distnet import functions as F
-from distnet.formats.caffe.layers.layer import MANY, Layer, axis_in, reshaped
+from distnet.formats.caffe.layers.layer import MANY, Layer, reshaped
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
-from distnet.graph.node import ShapeError
+from distnet.graph.node import ShapeError, normalize_axis
 
 
 class Eltwise(Layer):
@@ -87,7 +87,7 @@ class Flatten(Layer):
         self.first, self.last = options.integer("axis", 1), options.integer("end_axis", -1)
 
     def compute(self, x: Blob) -> Blob:
-        start, end = axis_in(x.shape, self.first), axis_in(x.shape, self.last) + 1
+        start, end = normalize_axis(self.first, x.shape), normalize_axis(self.last, x.shape) + 1
         return reshaped(x, (*x.shape[:start], math.prod(x.shape[start:end]), *x.shape[end:]))
 
 
@@ -119,7 +119,7 @@ class Crop(Layer):
         self.offsets = options.integers("offset", least=0) or [0]
 
     def compute(self, x: Blob, like: Blob) -> Blob:
-        axes = range(axis_in(x.shape, self.axis), len(x.shape))
+        axes = range(normalize_axis(self.axis, x.shape), len(x.shape))
         offsets = self.offsets * len(axes) if len(self.offsets) == 1 else self.offsets
         misfit = ShapeError(f"{like.shape} at the offsets {offsets} is no part of {x.shape}.")
         if len(like.shape) != len(x.shape) or len(offsets) != len(axes):
@@ -151,7 +151,7 @@ class Reduction(Layer):
         self.axis, self.coefficient = options.integer("axis", 0), options.number("coeff", 1.0)
 
     def compute(self, x: Blob) -> Blob:
-        rows = F.flatten(x.channels_first(), axis_in(x.shape, self.axis))
+        rows = F.flatten(x.channels_first(), normalize_axis(self.axis, x.shape))
         if self.operation == "MEAN":
             return Blob(rows.mean(-1) * self.coefficient)
         terms = {"SUM": rows, "ASUM": abs(rows), "SUMSQ": rows * rows}[self.operation]

@@ -70,9 +70,8 @@ class Data(Source):
         for axis in (1, 2) if self.crop else ():
             images = self._cropped(images, axis)
         if is_mirrored:
-            images = F.where(
-                F.randint((len(images), 1, 1, 1), 0, 2) == 1, images[:, :, ::-1], images
-            )
+            is_chosen = F.randint((len(images), 1, 1, 1), 0, 2) == 1
+            images = F.where(is_chosen, images[:, :, ::-1], images)
         return Blob(images, is_channels_last=True)
 
     def _cropped(self, images: Tensor, axis: int) -> Tensor:
@@ -166,7 +165,7 @@ class EuclideanLoss(Loss):
 class HingeLoss(Loss):
     def __init__(self, fields: Fields) -> None:
         super().__init__(fields)
-        self.norm = fields.section("hinge_loss_param").choice("norm", "L1", ["L1", "L2"])
+        fields.section("hinge_loss_param").choice("norm", "L1", ["L1", "L2"])
 
 
 class ContrastiveLoss(Loss):

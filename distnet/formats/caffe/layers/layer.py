@@ -105,13 +105,6 @@ def per_axis(lengths: list[int], default: int, axes: int) -> Shape:
     return tuple(lengths if len(lengths) == axes else (lengths or [default]) * axes)
 
 
-def axis_in(shape: Shape, axis: int) -> int:
-    """``axis`` counted from the start."""
-    if not -len(shape) <= axis < len(shape):
-        raise ShapeError(f"Shape {shape} has no axis {axis}.")
-    return axis % len(shape)
-
-
 def reshaped(blob: Blob, shape: Sequence[int]) -> Blob:
     """The same values in Caffe's order."""
     if -1 not in shape and math.prod(shape) != blob.held.size:

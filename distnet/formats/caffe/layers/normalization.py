@@ -7,14 +7,13 @@ from distnet import functions as F
 from distnet.formats.caffe.layers.layer import (
     Layer,
     Weight,
-    axis_in,
     options_of,
     per_axis,
     window_lengths,
 )
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
-from distnet.graph.node import Array, Shape, ShapeError
+from distnet.graph.node import Array, Shape, ShapeError, normalize_axis
 from distnet.nn.initializers import zeros
 from distnet.tensor.context import context, using
 from distnet.tensor.tensor import Tensor
@@ -120,7 +119,7 @@ class BatchNorm(Layer):
         self.momentum = max(1 - fraction, SMALLEST_MOMENTUM)
 
     def weights(self, *bottoms: Shape) -> list[Weight]:
-        channels = bottoms[0][axis_in(bottoms[0], 1)]
+        channels = bottoms[0][normalize_axis(1, bottoms[0])]
         lengths = {"means": channels, "variances": channels, "share": 1}
         return [
             Weight(name, (length,), lambda _: zeros, is_trained=False)

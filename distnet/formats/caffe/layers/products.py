@@ -9,14 +9,13 @@ from distnet.formats.caffe.layers.layer import (
     MANY,
     Layer,
     Weight,
-    axis_in,
     options_of,
     per_axis,
     window_lengths,
 )
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
-from distnet.graph.node import Shape, ShapeError
+from distnet.graph.node import Shape, ShapeError, normalize_axis
 from distnet.tensor.tensor import Tensor
 
 
@@ -97,13 +96,13 @@ class InnerProduct(Product):
 
     def weights(self, *bottoms: Shape) -> list[Weight]:
         (shape,) = bottoms
-        inputs = math.prod(shape[axis_in(shape, self.axis) :])
+        inputs = math.prod(shape[normalize_axis(self.axis, shape) :])
         stored = (inputs, self.outputs) if self.is_transposed else (self.outputs, inputs)
         return self.with_bias(stored, shape[1] if self._reorders(shape) else 0)
 
     def compute(self, x: Blob) -> Blob:
         values = x.channels_last() if self._reorders(x.shape) else x.channels_first()
-        rows = values.reshape(*x.shape[: axis_in(x.shape, self.axis)], -1)
+        rows = values.reshape(*x.shape[: normalize_axis(self.axis, x.shape)], -1)
         weight = self.weight.T if self.is_transposed else self.weight
         if rows.shape[-1] != weight.shape[1]:
             raise ShapeError(
@@ -113,7 +112,7 @@ class InnerProduct(Product):
         return Blob(F.linear(rows, weight, self.bias))
 
     def _reorders(self, shape: Shape) -> bool:
-        return self.may_reorder and axis_in(shape, self.axis) == 1
+        return self.may_reorder and normalize_axis(self.axis, shape) == 1
 
 
 class Scale(Layer):
@@ -133,7 +132,7 @@ class Scale(Layer):
 
     def weights(self, *bottoms: Shape) -> list[Weight]:
         shape, *given = bottoms
-        start = axis_in(shape, self.axis)
+        start = normalize_axis(self.axis, shape)
         stored = given[0] if given else shape[start:][: None if self.axes < 0 else self.axes]
         learned = list(self.fillers.items())[len(given) :]
         return [Weight(attribute, stored, filler) for attribute, filler in learned]
@@ -148,7 +147,7 @@ class Scale(Layer):
 
     def _spread(self, values: Blob, x: Blob) -> Tensor:
         """``values`` in a shape and type that combine with ``x.held``."""
-        start = axis_in(x.shape, self.axis) if values.shape else 0
+        start = normalize_axis(self.axis, x.shape) if values.shape else 0
         end = start + len(values.shape)
         if values.shape != x.shape[start:end]:
             raise ShapeError(f"Shape {values.shape} does not fit {x.shape} from axis {start} on.")

@@ -7,14 +7,20 @@ from typing import Any
 
 from distnet import functions as F
 from distnet.formats.fields import Fields
+from distnet.formats.formulas import mish, softsign, tanh_gelu
 from distnet.formats.imported import Blob
-from distnet.formats.nnabla.functions.registry import Operation, Reader, exactly, function
+from distnet.formats.nnabla.functions.registry import (
+    ANY_NUMBER,
+    Operation,
+    Reader,
+    exactly,
+    function,
+)
 from distnet.graph.dtypes import DType
 from distnet.graph.node import ShapeError
 from distnet.tensor.tensor import Tensor
 
 Formula = Callable[..., Tensor]
-ANY_NUMBER = range(1, 2**16)
 
 
 def _passing_gradient(rounded: Formula) -> Formula:
@@ -30,10 +36,10 @@ ONE_INPUT: dict[str, Formula] = {
     "ReLU6": lambda x: F.clip(x, 0, 6),
     "HardTanh": lambda x: F.clip(x, -1, 1),
     "HardSigmoid": lambda x: F.clip(0.2 * x + 0.5, 0, 1),
-    "GELU": lambda x: 0.5 * x * (1 + F.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))),
-    "Mish": lambda x: x * F.tanh(F.softplus(x)),
+    "GELU": tanh_gelu,
+    "Mish": mish,
     "LogSigmoid": lambda x: -F.softplus(-x),
-    "SoftSign": lambda x: x / (1 + abs(x)),
+    "SoftSign": softsign,
     "Sinc": functools.partial(F.sinc, normalized=False),
     "Ceil": _passing_gradient(F.ceil),
     "Floor": _passing_gradient(F.floor),

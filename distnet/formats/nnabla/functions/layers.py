@@ -5,6 +5,7 @@ from typing import Any
 
 from distnet import functions as F
 from distnet.formats.fields import Fields
+from distnet.formats.formulas import repeat
 from distnet.formats.imported import Blob, check_size
 from distnet.formats.nnabla.functions.registry import (
     Operation,
@@ -135,9 +136,7 @@ def unpooling(options: Fields) -> Operation:
 
     def repeated(x: Tensor) -> Tensor:
         for axis, factor in enumerate(factors, start=1):
-            before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-            x = F.expand_dims(x, axis + 1).broadcast_to((*before, factor, *after))
-            x = x.reshape(*before[:-1], -1, *after)
+            x = repeat(x, factor, axis)
         return x
 
     return Operation(lambda x: _over_last_axes(x, len(factors), repeated))

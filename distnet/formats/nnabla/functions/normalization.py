@@ -60,7 +60,8 @@ def _sample_norm(groups_of: Callable[[Fields], int | None]) -> Reader:
 
         def compute(x: Blob, *learned: Blob) -> Blob:
             values = x.channels_last()
-            y = Blob(F.group_norm(values, groups or values.shape[-1], eps=eps), True)
+            normalized = F.group_norm(values, groups or values.shape[-1], eps=eps)
+            y = Blob(normalized, is_channels_last=True)
             scaled = y.held * learned[-1].held_like(y) if has_scale else y.held
             shifted = scaled + learned[0].held_like(y) if has_bias else scaled
             return y.holding(shifted.astype(values.dtype))

@@ -14,6 +14,7 @@ from distnet.formats.imported import Blob
 from distnet.graph.node import Shape
 from distnet.tensor.tensor import Tensor
 
+ANY_NUMBER = range(1, 2**16)
 LONGEST_WINDOW = 4096
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from distnet import functions as F
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob, check_size
-from distnet.formats.nnabla.functions.elementwise import ANY_NUMBER
 from distnet.formats.nnabla.functions.registry import (
+    ANY_NUMBER,
     LONGEST_WINDOW,
     Batch,
     Operation,

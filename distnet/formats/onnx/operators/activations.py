@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Literal
 
 from distnet import functions as F
+from distnet.formats.formulas import mish, softsign, tanh_gelu
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.arithmetic import declare_unary
-from distnet.formats.onnx.operators.layout import held_axis, pointwise
+from distnet.formats.onnx.operators.layout import pointwise
 from distnet.formats.onnx.operators.table import Known, Weight, operator
 from distnet.functions.activations import below_maximum
 from distnet.functions.precision import narrowed
@@ -15,17 +16,17 @@ from distnet.graph.node import normalize_axis
 from distnet.tensor.tensor import Tensor
 
 declare_unary("HardSwish", lambda x: x * F.clip(x * (1 / 6) + 0.5, 0, 1))
-declare_unary("Mish", lambda x: x * F.tanh(F.softplus(x)))
+declare_unary("Mish", mish)
 declare_unary("Relu", lambda x: F.relu(x).astype(x.dtype))
 declare_unary("Sigmoid", F.sigmoid)
 declare_unary("Softplus", F.softplus)
-declare_unary("Softsign", lambda x: x / (1 + abs(x)))
+declare_unary("Softsign", softsign)
 declare_unary("Tanh", F.tanh)
 
 
 @operator("LeakyRelu")
 def leaky_relu(x: Blob, *, alpha: float = 0.01) -> Blob:
-    return Blob(F.leaky_relu(x.held, alpha), x.is_channels_last)
+    return x.holding(F.leaky_relu(x.held, alpha))
 
 
 @operator("PRelu")
@@ -37,47 +38,44 @@ def prelu(x: Blob, slope: Weight, *, opset: int) -> Blob:
 
 @operator("Elu")
 def elu(x: Blob, *, alpha: float = 1.0) -> Blob:
-    return Blob(F.elu(x.held, alpha), x.is_channels_last)
+    return x.holding(F.elu(x.held, alpha))
 
 
 @operator("Celu")
 def celu(x: Blob, *, alpha: float = 1.0) -> Blob:
-    return Blob(alpha * F.elu(x.held / alpha), x.is_channels_last)
+    return x.holding(alpha * F.elu(x.held / alpha))
 
 
 @operator("Selu")
 def selu(x: Blob, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Blob:
-    return Blob(F.selu(x.held, gamma, alpha), x.is_channels_last)
+    return x.holding(F.selu(x.held, gamma, alpha))
 
 
 @operator("HardSigmoid")
 def hard_sigmoid(x: Blob, *, alpha: float = 0.2, beta: float = 0.5) -> Blob:
-    return Blob(F.clip(x.held * alpha + beta, 0, 1), x.is_channels_last)
+    return x.holding(F.clip(x.held * alpha + beta, 0, 1))
 
 
 @operator("Swish")
 def swish(x: Blob, *, alpha: float = 1.0) -> Blob:
-    return Blob(x.held * F.sigmoid(alpha * x.held), x.is_channels_last)
+    return x.holding(x.held * F.sigmoid(alpha * x.held))
 
 
 @operator("Gelu")
 def gelu(x: Blob, *, approximate: Literal["none", "tanh"] = "none") -> Blob:
-    if approximate == "none":
-        return Blob(F.gelu(x.held), x.is_channels_last)
-    inner = math.sqrt(2 / math.pi) * x.held * (1 + 0.044715 * x.held**2)
-    return Blob(0.5 * x.held * (1 + F.tanh(inner)), x.is_channels_last)
+    return x.holding(F.gelu(x.held) if approximate == "none" else tanh_gelu(x.held))
 
 
 @operator("Clip")
 def clip(x: Blob, min: Tensor | None = None, max: Tensor | None = None) -> Blob:
     low, high = (None if limit is None else limit.astype(x.held.dtype) for limit in (min, max))
-    return Blob(F.clip(x.held, low, high), x.is_channels_last)
+    return x.holding(F.clip(x.held, low, high))
 
 
 @operator("Dropout", spans_samples=True)
 def dropout(x: Blob, ratio: Known | None = None, training_mode: Known | None = None) -> Blob:
     """The module's mode takes the place of ``training_mode``."""
-    return Blob(F.dropout(x.held, 0.5 if ratio is None else ratio.item()), x.is_channels_last)
+    return x.holding(F.dropout(x.held, 0.5 if ratio is None else ratio.item()))
 
 
 def _declare_softmax(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
@@ -85,7 +83,7 @@ def _declare_softmax(name: str, function: Callable[[Tensor, int], Tensor]) -> No
     def softmax(x: Blob, *, opset: int, axis: int | None = None) -> Blob:
         axis = normalize_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.shape)
         if opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
-            return Blob(function(x.held, held_axis(x, axis)), x.is_channels_last)
+            return x.holding(function(x.held, x.axis(axis)))
         return Blob(function(F.flatten(x.channels_first(), axis), -1).reshape(x.shape))
 
 

@@ -7,8 +7,8 @@ from operator import add, and_, eq, ge, gt, invert, le, lt, mul, neg, or_, sub, 
 
 from distnet import functions as F
 from distnet.formats.imported import Blob
-from distnet.formats.onnx.operators.layout import DTYPES, pointwise
-from distnet.formats.onnx.operators.table import Flag, Like, operator
+from distnet.formats.onnx.operators.layout import pointwise
+from distnet.formats.onnx.operators.table import DTYPES, Flag, Like, operator
 from distnet.graph.generators import Constant
 from distnet.tensor.tensor import Tensor
 
@@ -33,7 +33,7 @@ def _power(base: Tensor, exponent: Tensor) -> Tensor:
 def declare_unary(name: str, function: Callable[[Tensor], Tensor]) -> None:
     @operator(name)
     def unary(x: Blob) -> Blob:
-        return Blob(function(x.held), x.is_channels_last)
+        return x.holding(function(x.held))
 
 
 def _declare_chained(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -118,9 +118,9 @@ def where(condition: Blob, chosen: Blob, other: Blob) -> Blob:
 # `saturate` and `round_mode` concern only the floats of 8 bits, which are refused as types.
 @operator("Cast")
 def cast(x: Blob, *, to: int, saturate: int = 1, round_mode: str = "up") -> Blob:
-    return Blob(x.held.astype(DTYPES[to]), x.is_channels_last)
+    return x.holding(x.held.astype(DTYPES[to]))
 
 
 @operator("CastLike")
 def cast_like(x: Blob, other: Like, *, saturate: int = 1, round_mode: str = "up") -> Blob:
-    return Blob(x.held.astype(other.held.dtype), x.is_channels_last)
+    return x.holding(x.held.astype(other.held.dtype))

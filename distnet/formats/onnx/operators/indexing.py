@@ -6,8 +6,7 @@ import numpy as np
 
 from distnet import functions as F
 from distnet.formats.imported import Blob
-from distnet.formats.onnx.operators.layout import held_axis
-from distnet.formats.onnx.operators.table import Flag, Known, modest, operator
+from distnet.formats.onnx.operators.table import Flag, Known, operator, within_limit
 from distnet.graph.generators import Constant
 from distnet.graph.movement import Slice
 from distnet.graph.node import Array, normalize_axis
@@ -25,8 +24,8 @@ def slice_of(
         length = x.shape[axis]
         # Unlike Python, ONNX moves a start that is before the axis onto its first element.
         kept = range(length)[max(start, -length) : end : step]
-        y = lift(Slice(held_axis(x, axis), kept or range(0)), y)
-    return Blob(y, x.is_channels_last)
+        y = lift(Slice(x.axis(axis), kept or range(0)), y)
+    return x.holding(y)
 
 
 @operator("Gather")
@@ -58,7 +57,8 @@ def scatter(
 @operator("Trilu")
 def triangle(x: Tensor, k: Known | None = None, *, upper: Flag = 1) -> Tensor:
     rows, columns = x.shape[-2:]
-    diagonal, offset = F.arange(columns) - F.arange(rows)[:, None], 0 if k is None else k.item()
+    diagonal = F.arange(columns) - F.arange(rows)[:, None]
+    offset = 0 if k is None else k.item()
     is_kept = diagonal >= offset if upper else diagonal <= offset
     return F.where(is_kept, x, F.zeros((), x.dtype))
 
@@ -75,8 +75,8 @@ def pad(
     y = x.held
     named = range(y.ndim) if axes is None else axes.tolist()
     for number, before, after in zip(named, *pads.reshape(2, -1).tolist(), strict=True):
-        axis = held_axis(x, number)
-        (length,) = modest(before + y.shape[axis] + after)
+        axis = x.axis(number)
+        (length,) = within_limit(before + y.shape[axis] + after)
         y = lift(Slice(axis, range(max(-before, 0), y.shape[axis] - max(-after, 0)) or range(0)), y)
         # A negative width may cut through the axis and into the other side's padding.
         widths = [(0, 0)] * y.ndim
@@ -85,4 +85,4 @@ def pad(
             y = F.pad(y, widths, mode, 0 if value is None else value.item())
         elif any(widths[axis]):
             y = F.take(y, np.pad(np.arange(y.shape[axis]), widths[axis], "wrap"), axis)
-    return Blob(y, x.is_channels_last)
+    return x.holding(y)

@@ -1,16 +1,18 @@
 """Normalisation. Statistics are taken in FP32, which is all that ``stash_type`` may ask for."""
 
-from typing import Literal
+from typing import Literal, cast
 
 from distnet import functions as F
+from distnet.formats.formulas import repeat
 from distnet.formats.imported import Blob
-from distnet.formats.onnx.operators.layout import held_axis
 from distnet.formats.onnx.operators.table import Flag, Statistic, Weight, operator
 from distnet.functions.precision import narrowed, widened
 from distnet.graph.node import ShapeError, normalize_axis
 from distnet.tensor.context import context, using
 from distnet.tensor.tensor import Tensor
 from distnet.tensor.variable import Variable
+
+WIDEST_LRN = 1024
 
 
 @operator("BatchNormalization", spans_samples=True)
@@ -28,10 +30,10 @@ def batch_norm(
 ) -> Blob:
     """The module's mode takes the place of ``training_mode``. Constant statistics always hold."""
     can_move = isinstance(running_mean, Variable) and isinstance(running_var, Variable)
-    statistics = running_mean, running_var
+    mean, variance = cast(Variable, running_mean), cast(Variable, running_var)
     with using(training=context().training and can_move):
-        y = F.batch_norm(x.channels_last(), *statistics, weight, bias, 1 - momentum, epsilon)  # type: ignore[arg-type]
-    return Blob(y, True)
+        y = F.batch_norm(x.channels_last(), mean, variance, weight, bias, 1 - momentum, epsilon)
+    return Blob(y, is_channels_last=True)
 
 
 @operator("LayerNormalization", outputs=3)
@@ -66,7 +68,7 @@ def rms_norm(
 @operator("InstanceNormalization")
 def instance_norm(x: Blob, weight: Weight, bias: Weight, *, epsilon: float = 1e-5) -> Blob:
     if x.is_channels_last:
-        return Blob(F.group_norm(x.held, x.shape[1], weight, bias, epsilon), True)
+        return Blob(F.group_norm(x.held, x.shape[1], weight, bias, epsilon), is_channels_last=True)
     y = F.layer_norm(F.flatten(widened(x.held), 2), eps=epsilon) * weight[:, None] + bias[:, None]
     return Blob(narrowed(y, x.held).reshape(x.shape))
 
@@ -83,26 +85,27 @@ def group_norm(
     stash_type: Literal[1] = 1,
 ) -> Blob:
     if opset < 21:
-        grid = num_groups, x.shape[1] // num_groups
-        weight, bias = (row[:, None].broadcast_to(grid).reshape(-1) for row in (weight, bias))
-    return Blob(F.group_norm(x.channels_last(), num_groups, weight, bias, epsilon), True)
+        weight, bias = (repeat(row, x.shape[1] // num_groups, 0) for row in (weight, bias))
+    y = F.group_norm(x.channels_last(), num_groups, weight, bias, epsilon)
+    return Blob(y, is_channels_last=True)
 
 
 @operator("LRN")
 def local_response_norm(
     x: Blob, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Blob:
-    if size > 2**10:
-        raise ShapeError(f"A size of {size} is past the limit of {2**10}.")
+    if size > WIDEST_LRN:
+        raise ShapeError(f"A size of {size} is past the limit of {WIDEST_LRN}.")
     if size % 2:
-        return Blob(F.local_response_norm(x.channels_last(), size, alpha, beta, bias), True)
+        y = F.local_response_norm(x.channels_last(), size, alpha, beta, bias)
+        return Blob(y, is_channels_last=True)
     # An even window reaches further ahead in ONNX, and further back in ours.
     y = F.local_response_norm(F.flip(x.channels_last(), -1), size, alpha, beta, bias)
-    return Blob(F.flip(y, -1), True)
+    return Blob(F.flip(y, -1), is_channels_last=True)
 
 
 @operator("LpNormalization")
 def lp_norm(x: Blob, *, axis: int = -1, p: Literal[1, 2] = 2) -> Blob:
-    axis = held_axis(x, axis)
+    axis = x.axis(axis)
     norm = abs(x.held).sum(axis, keepdims=True) if p == 1 else F.norm(x.held, axis, keepdims=True)
-    return Blob(narrowed(x.held / F.where(norm == 0, 1, norm), x.held), x.is_channels_last)
+    return x.holding(narrowed(x.held / F.where(norm == 0, 1, norm), x.held))

@@ -6,7 +6,7 @@ import numpy as np
 
 from distnet import functions as F
 from distnet.formats.imported import Blob
-from distnet.formats.onnx.operators.table import Flag, Ints, modest, operator
+from distnet.formats.onnx.operators.table import Flag, Ints, operator, within_limit
 from distnet.formats.onnx.operators.windows import AutoPad, Pairs, pairs_of, spans, window_of
 from distnet.functions.precision import narrowed
 from distnet.graph import movement
@@ -32,7 +32,7 @@ def max_pool(
     window = window_of(kernel_shape, strides, dilations)
     pairs = pairs_of(window, x.shape[2:], auto_pad, pads)
     taps, shape = _taps(x.channels_last(), window, pairs, ceil_mode, lowest(x.held.dtype))
-    return Blob(taps.max(axis=1).reshape(shape), True)
+    return Blob(taps.max(axis=1).reshape(shape), is_channels_last=True)
 
 
 @operator("AveragePool")
@@ -51,10 +51,10 @@ def average_pool(
     pairs = pairs_of(window, x.shape[2:], auto_pad, pads)
     taps, shape = _taps(x.channels_last(), window, pairs, ceil_mode, 0)
 
-    modest(*shape[1:-1])
+    within_limit(*shape[1:-1])
     counts = np.ones((), np.float32)
     for axis, (length, (before, after)) in enumerate(zip(x.shape[2:], pairs, strict=True)):
-        windows, size = modest(shape[1 + axis], window.size[axis])
+        windows, size = within_limit(shape[1 + axis], window.size[axis])
         starts = np.arange(windows) * window.stride[axis] - before
         places = starts[:, None] + np.arange(size) * window.dilation[axis]
         if count_include_pad and window.dilation[axis] > 1 and places.max() >= length + after:
@@ -65,8 +65,9 @@ def average_pool(
         low, high = (-before, length + after) if count_include_pad else (0, length)
         counts = np.multiply.outer(counts, ((low <= places) & (places < high)).sum(axis=1))
     if np.all(counts == math.prod(window.size)):
-        return Blob(narrowed(taps.mean(axis=1), taps).reshape(shape), True)
-    return Blob(narrowed(taps.sum(axis=1).reshape(shape) / tensor(counts[..., None]), taps), True)
+        return Blob(narrowed(taps.mean(axis=1), taps).reshape(shape), is_channels_last=True)
+    means = narrowed(taps.sum(axis=1).reshape(shape) / tensor(counts[..., None]), taps)
+    return Blob(means, is_channels_last=True)
 
 
 @operator("GlobalAveragePool")
@@ -80,7 +81,8 @@ def global_max_pool(x: Blob) -> Blob:
 
 
 def _with_one_place(pooled: Tensor, x: Blob) -> Blob:
-    return Blob(pooled.reshape(len(pooled), *[1] * (x.held.ndim - 2), x.shape[1]), True)
+    y = pooled.reshape(len(pooled), *[1] * (x.held.ndim - 2), x.shape[1])
+    return Blob(y, is_channels_last=True)
 
 
 def _taps(

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from distnet import functions as F
+from distnet.formats.formulas import repeat
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.table import Filters, Flag, Ints, Weight, operator
 from distnet.formats.onnx.operators.windows import AutoPad, pairs_of, spans, window_of
@@ -27,7 +28,7 @@ def convolution(
     window = window_of(weight.shape[1:-1], strides, dilations, kernel_shape)
     pairs = pairs_of(window, x.shape[2:], auto_pad, pads)
     y = F.conv(x.channels_last(), weight, bias, window.stride, pairs, window.dilation, group)
-    return Blob(y, True)
+    return Blob(y, is_channels_last=True)
 
 
 @operator("ConvTranspose")
@@ -63,7 +64,7 @@ def transposed_convolution(
         x.channels_last(), weight, None, window.stride, cuts, extras, window.dilation, group
     )
     y = F.pad(y, [*zeros, (0, 0)])
-    return Blob(y if bias is None else y + bias.astype(y.dtype), True)
+    return Blob(y if bias is None else y + bias.astype(y.dtype), is_channels_last=True)
 
 
 @operator("Gemm")
@@ -115,7 +116,8 @@ def attention(
     if is_joined:
         query = _in_heads(query, q_num_heads)
         key, value = _in_heads(key, kv_num_heads), _in_heads(value, kv_num_heads)
-    key, value = (_repeated(x, query.shape[1]) for x in (key, value))
+    # Neighbouring heads of the query may share one head of keys and values.
+    key, value = (repeat(x, query.shape[1] // x.shape[1], 1) for x in (key, value))
     if mask is not None and (missing := key.shape[2] - mask.shape[-1]) > 0 and mask.shape[-1] > 1:
         hidden = -float("inf") if mask.dtype.is_float else False
         mask = F.pad(mask, [(0, 0)] * (mask.ndim - 1) + [(0, missing)], value=hidden)
@@ -125,12 +127,3 @@ def attention(
 
 def _in_heads(x: Tensor, heads: int) -> Tensor:
     return x.reshape(*x.shape[:2], heads, -1).transpose(0, 2, 1, 3)
-
-
-def _repeated(x: Tensor, heads: int) -> Tensor:
-    """Keys or values for each of the query's ``heads``, of which neighbours may share one."""
-    samples, groups, *rest = x.shape
-    if groups == heads:
-        return x
-    shared = x[:, :, None].broadcast_to((samples, groups, heads // groups, *rest))
-    return shared.reshape(samples, heads, *rest)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from distnet import functions as F
 from distnet.formats.imported import Blob
-from distnet.formats.onnx.operators.layout import held_axis
 from distnet.formats.onnx.operators.table import Flag, Known, operator
 from distnet.functions.precision import widened
 from distnet.graph.dtypes import DType
@@ -37,10 +36,10 @@ def _declare_reduction(name: str, function: Reduction) -> None:
         named = [] if axes is None else axes.ravel().tolist()
         if not named and not noop_with_empty_axes:
             named = list(range(x.held.ndim))
-        y = function(x.held, tuple(sorted({held_axis(x, axis) for axis in named})), True)
+        y = function(x.held, tuple(sorted({x.axis(axis) for axis in named})), True)
         # Half precision that is the run's choice, and not the file's, keeps its sums in FP32.
         is_mixed = x.held.dtype is context().precision
-        kept = Blob(y if is_mixed else y.astype(x.held.dtype), x.is_channels_last)
+        kept = x.holding(y if is_mixed else y.astype(x.held.dtype))
         if keepdims:
             return kept
         dropped = [normalize_axis(axis, x.shape) for axis in named]

@@ -7,11 +7,10 @@ from typing import Literal
 import numpy as np
 
 from distnet import functions as F
+from distnet.formats.formulas import repeat
 from distnet.formats.imported import Blob
-from distnet.formats.onnx.operators.layout import held_axis
 from distnet.formats.onnx.operators.table import Flag, Ints, Known, operator
 from distnet.functions.precision import narrowed, widened
-from distnet.graph.movement import with_length
 from distnet.graph.node import Array, ShapeError
 from distnet.tensor.tensor import Tensor, tensor
 
@@ -75,7 +74,7 @@ def resize(
             continue
         if not 0 < size <= LONGEST_AXIS:
             raise ShapeError(f"It resizes to a length from 1 to {LONGEST_AXIS}, not to {size}.")
-        axis = held_axis(x, number)
+        axis = x.axis(number)
         places = _places(coordinate_transformation_mode, y.shape[axis], int(size), scale)
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
@@ -84,9 +83,7 @@ def resize(
             stretch = max(1 / scale, 1) if antialias else 1
             slope = cubic_coeff_a if mode == "cubic" else None
             y = _blended(y, axis, places, stretch, slope, bool(exclude_outside))
-    return Blob(
-        narrowed(y, x.held) if x.held.dtype.is_float else y.astype(x.held.dtype), x.is_channels_last
-    )
+    return x.holding(narrowed(y, x.held) if x.held.dtype.is_float else y.astype(x.held.dtype))
 
 
 @operator("Upsample")
@@ -115,9 +112,7 @@ def _picked(x: Tensor, axis: int, places: Array) -> Tensor:
     if not np.array_equal(indices, np.arange(old).repeat(new // old)):
         return F.take(x, indices, axis)
     # Plain repeats need no indices, and their gradient is a sum.
-    apart = F.expand_dims(x, axis + 1)
-    repeated = apart.broadcast_to(with_length(apart.shape, axis + 1, new // old))
-    return repeated.reshape(with_length(x.shape, axis, new))
+    return repeat(x, new // old, axis)
 
 
 def _blended(

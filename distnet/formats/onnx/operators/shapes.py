@@ -7,8 +7,8 @@ import numpy as np
 
 from distnet import functions as F
 from distnet.formats.imported import Blob
-from distnet.formats.onnx.operators.layout import held_alike, held_axis
-from distnet.formats.onnx.operators.table import Flag, Ints, Known, Like, modest, operator
+from distnet.formats.onnx.operators.layout import held_alike
+from distnet.formats.onnx.operators.table import Flag, Ints, Known, Like, operator, within_limit
 from distnet.functions.precision import narrowed
 from distnet.graph.node import Array, ShapeError, normalize_axis
 from distnet.tensor.tensor import Tensor
@@ -43,13 +43,13 @@ def constant(
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Known, *, value: Array | None = None) -> Array:
     number = np.float32(0) if value is None else value.reshape(())
-    return np.broadcast_to(number, modest(*shape.tolist()))
+    return np.broadcast_to(number, within_limit(*shape.tolist()))
 
 
 @operator("Range")
 def number_range(start: Known, limit: Known, delta: Known, *, stash_type: Literal[1] = 1) -> Array:
     count = max(math.ceil((limit.item() - start.item()) / delta.item()), 0)
-    return (start.item() + np.arange(*modest(count)) * delta.item()).astype(start.dtype)
+    return (start.item() + np.arange(*within_limit(count)) * delta.item()).astype(start.dtype)
 
 
 @operator("Reshape")
@@ -105,7 +105,7 @@ def concatenate(*parts: Blob, axis: int) -> Blob:
     if len({part.held.ndim for part in parts}) > 1:
         raise ShapeError(f"Shapes {[part.shape for part in parts]} cannot be concatenated.")
     held, is_last = held_alike(parts)
-    joined = F.concatenate(held, held_axis(Blob(held[0], is_last), axis))
+    joined = F.concatenate(held, Blob(held[0], is_last).axis(axis))
     # An FP32 class token does not widen the tokens that it joins.
     halves = [part for part in held if part.dtype.is_half]
     return Blob(narrowed(joined, *halves) if halves else joined, is_last)
@@ -115,13 +115,13 @@ def concatenate(*parts: Blob, axis: int) -> Blob:
 def split(
     x: Blob, split: Known | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0
 ) -> list[Blob]:
-    axis = held_axis(x, axis)
+    axis = x.axis(axis)
     length = x.held.shape[axis]
     step = math.ceil(length / outputs)
     sizes = np.diff(np.minimum(np.arange(outputs + 1) * step, length)) if split is None else split
     if len(sizes) != outputs or num_outputs not in (0, outputs):
         raise ShapeError(f"It has {outputs} outputs for {num_outputs or len(sizes)} pieces.")
-    return [Blob(piece, x.is_channels_last) for piece in F.split(x.held, sizes.tolist(), axis)]
+    return [x.holding(piece) for piece in F.split(x.held, sizes.tolist(), axis)]
 
 
 @operator("DepthToSpace")
@@ -132,7 +132,8 @@ def depth_to_space(x: Blob, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DC
     else:
         blocks, order = (-1, blocksize, blocksize), (0, 1, 4, 2, 5, 3)
     grid = x.channels_last().reshape(samples, height, width, *blocks).transpose(order)
-    return Blob(grid.reshape(samples, height * blocksize, width * blocksize, -1), True)
+    y = grid.reshape(samples, height * blocksize, width * blocksize, -1)
+    return Blob(y, is_channels_last=True)
 
 
 @operator("SpaceToDepth")
@@ -141,4 +142,4 @@ def space_to_depth(x: Blob, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DC
     rows, columns = height // blocksize, width // blocksize
     grid = x.channels_last().reshape(samples, rows, blocksize, columns, blocksize, channels)
     order = (0, 1, 3, 2, 4, 5) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return Blob(grid.transpose(order).reshape(samples, rows, columns, -1), True)
+    return Blob(grid.transpose(order).reshape(samples, rows, columns, -1), is_channels_last=True)

@@ -17,12 +17,27 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Annotated, Any, Literal, TypeVar
 
+from onnx import TensorProto
+
 from distnet.formats.imported import Blob
+from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Shape, ShapeError
 from distnet.tensor.tensor import Tensor
 
 MOST_CONSTANT_ELEMENTS = 2**28
 """The limit for what a file may compute on the host while it is traced."""
+
+DTYPES: dict[int, DType] = {
+    TensorProto.BOOL: DType.bool,
+    TensorProto.UINT8: DType.uint8,
+    TensorProto.INT32: DType.int32,
+    TensorProto.INT64: DType.int64,
+    TensorProto.FLOAT16: DType.float16,
+    TensorProto.BFLOAT16: DType.bfloat16,
+    TensorProto.FLOAT: DType.float32,
+    TensorProto.DOUBLE: DType.float64,
+}
+"""The types of element that are supported."""
 
 
 class Form(Enum):
@@ -88,9 +103,7 @@ def operator(
                 is_limited = typing.get_origin(hint) is Literal
                 attributes[key] = typing.get_args(hint) if is_limited else ()
             else:
-                inputs[key] = {Blob: Form.BLOB, Tensor: Form.TENSOR}.get(hint) or hint.__metadata__[
-                    0
-                ]
+                inputs[key] = _form_of(hint)
                 is_variadic = parameter.kind is parameter.VAR_POSITIONAL
         OPERATORS[name] = Operator(
             function, inputs, is_variadic, attributes, outputs, spans_samples
@@ -100,11 +113,15 @@ def operator(
     return register
 
 
-def modest(*shape: int) -> Shape:
+def within_limit(*shape: int) -> Shape:
     """``shape``, if an array of it may be made on the host."""
     if min(shape, default=0) < 0 or math.prod(shape) > MOST_CONSTANT_ELEMENTS:
         raise ShapeError(f"It would take a constant of shape {shape}, which is past the limit.")
     return shape
+
+
+def _form_of(hint: Any) -> Form:
+    return {Blob: Form.BLOB, Tensor: Form.TENSOR}.get(hint) or hint.__metadata__[0]
 
 
 def _without_none(hint: Any) -> Any:

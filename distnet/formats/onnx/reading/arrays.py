@@ -7,7 +7,7 @@ import onnx
 from onnx import numpy_helper
 
 from distnet.errors import Refused
-from distnet.formats.onnx.operators.layout import DTYPES
+from distnet.formats.onnx.operators.table import DTYPES
 from distnet.graph.node import Array
 
 

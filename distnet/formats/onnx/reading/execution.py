@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -58,9 +57,10 @@ class Pass:
             real = {k: self._real(x) if isinstance(x, Blob) else x for k, x in given.items()}
             results = {name: as_blob(x) for name, x in _results(step, real).items()}
             if real[step.inputs[0]].shape != given[step.inputs[0]].shape:
-                results = {k: replace(x, held=stack.stand_in(x.held)) for k, x in results.items()}
+                results = {k: x.holding(stack.stand_in(x.held)) for k, x in results.items()}
         else:
-            with _symbolic(stack.copies > 1):
+            # Stand-ins have no values, so nothing may be computed from them at once.
+            with tracing(Trace(eager=False)) if stack.copies > 1 else nullcontext():
                 results = {name: as_blob(x) for name, x in _results(step, values).items()}
         for x in results.values():
             if x.held.size > MOST_ELEMENTS or x.held.ndim > MOST_AXES:
@@ -73,7 +73,7 @@ class Pass:
         return self._real(as_blob(self.values[name]))
 
     def _real(self, x: Blob) -> Blob:
-        return replace(x, held=self.stack.real(x.held))
+        return x.holding(self.stack.real(x.held))
 
 
 def as_blob(value: Blob | Array) -> Blob:
@@ -111,13 +111,3 @@ def _in_form(value: Blob | Array, form: Form) -> Any:
     if form in (Form.BLOB, Form.LIKE):
         return blob
     return blob.channels_last() if form is Form.FILTERS else blob.channels_first()
-
-
-@contextmanager
-def _symbolic(is_needed: bool) -> Iterator[None]:
-    """Stand-ins have no values, so nothing may be computed from them at once."""
-    if is_needed:
-        with tracing(Trace(eager=False)):
-            yield
-    else:
-        yield

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from distnet.errors import Refused
 from distnet.formats.onnx.operators import OPERATORS
-from distnet.formats.onnx.operators.layout import DTYPES
+from distnet.formats.onnx.operators.table import DTYPES
 from distnet.formats.onnx.reading.arrays import array_of
 from distnet.formats.onnx.reading.network import Network, Step
 from distnet.formats.onnx.reading.support import STANDARD_DOMAINS, attribute_value, unsupported

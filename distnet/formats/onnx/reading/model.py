@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from distnet import functions as F
 from distnet.errors import Refused
+from distnet.formats.dry_run import dry_run, placeholder
 from distnet.formats.imported import Blob, ImportedModel
 from distnet.formats.onnx.operators.table import Form
 from distnet.formats.onnx.reading.execution import Pass
@@ -17,11 +17,10 @@ from distnet.formats.onnx.reading.gelu import with_gelu
 from distnet.formats.onnx.reading.network import Network, Step
 from distnet.formats.onnx.reading.stacking import Stack
 from distnet.formats.onnx.reading.state import state_of
-from distnet.graph.node import Shape, ShapeError, input_node
+from distnet.graph.node import Shape, ShapeError
 from distnet.nn import Module
 from distnet.tensor.context import context, using
 from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import Trace, tracing
 
 
 class Layer(Module):
@@ -67,11 +66,12 @@ class OnnxModel(ImportedModel):
         ((name, declared),) = self.input_shapes.items()
         turned = Blob(tensor(x), is_channels_last=True)
         # Files from TensorFlow, and those for tokens, have their channels last already.
-        is_ours = not _fits(turned.shape, declared) and _fits(x.shape, declared)
-        scores = self._run({name: Blob(turned.held) if is_ours else turned}, [self._scores])[0]
-        y = scores.channels_first() if is_ours else scores.channels_last()
-        has_places = math.prod(y.shape[1:-1]) > 1
-        return y if has_places or y.ndim < 3 else y.reshape(len(y), y.shape[-1])
+        takes_channels_last = not _fits(turned.shape, declared) and _fits(x.shape, declared)
+        given = Blob(turned.held) if takes_channels_last else turned
+        (scores,) = self._run({name: given}, [self._scores])
+        if takes_channels_last:
+            scores = Blob(scores.channels_first(), is_channels_last=True)
+        return scores.as_scores()
 
     def outputs(self, inputs: Mapping[str, Blob]) -> dict[str, Blob]:
         if inputs.keys() != self.input_shapes.keys():
@@ -91,14 +91,14 @@ class OnnxModel(ImportedModel):
         for name, x in inputs.items():
             if samples != declared and x.shape[:1] == (samples,):
                 filling = [(0, -samples % declared)] + [(0, 0)] * (x.held.ndim - 1)
-                x = replace(x, held=stack.stand_in(F.pad(x.held, filling)))
+                x = x.holding(stack.stand_in(F.pad(x.held, filling)))
             current.values[name] = x
         for name in self._layers_for(wanted):
             self._run_layer(name, current)
         results = [current.result(name) for name in wanted]
         if samples % declared:
             return [
-                replace(x, held=x.held[: len(x.held) * samples // (stack.copies * declared)])
+                x.holding(x.held[: len(x.held) * samples // (stack.copies * declared)])
                 for x in results
             ]
         return results
@@ -149,9 +149,9 @@ class OnnxModel(ImportedModel):
             if not shape or None in shape[1:]:
                 return
             lengths = tuple(1 if length is None else length for length in shape)
-            inputs[name] = Blob(Tensor(input_node(lengths, dtype)))
+            inputs[name] = Blob(placeholder(lengths, dtype))
         try:
-            with tracing(Trace(eager=False)), using(training=False):
+            with dry_run():
                 self.outputs(inputs)
         except ShapeError as error:
             raise Refused(str(error)) from error

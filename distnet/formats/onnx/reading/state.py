@@ -10,6 +10,7 @@ import numpy as np
 
 from distnet.errors import Refused
 from distnet.formats.imported import Blob
+from distnet.formats.onnx.names import Names
 from distnet.formats.onnx.operators.table import MOST_CONSTANT_ELEMENTS, Form
 from distnet.formats.onnx.reading.network import Network, Step
 from distnet.graph.node import Array
@@ -39,15 +40,15 @@ def state_of(network: Network) -> State:
     layers: dict[str, Step] = {}
     variables: dict[str, Variable] = {}
     values: dict[str, Blob | Array] = dict(arrays)
-    taken: Counter[str] = Counter()
+    taken = Names()
     for step in steps:
         own = {x: form for x, form in step.reads() if x in trained and values[x] is arrays[x]}
-        layer = _unique(_layer_name(step, list(own), taken), taken)
+        layer = taken.claim(_layer_name(step, list(own), taken))
         layers[layer] = step
         for name, form in own.items():
             values[name] = blob = _variable(arrays[name], form)
             assert isinstance(blob.held, Variable)
-            variables[_unique(_variable_name(name, form, step, layer), taken)] = blob.held
+            variables[taken.claim(_variable_name(name, form, step, layer))] = blob.held
     return State(layers, variables, values)
 
 
@@ -133,14 +134,15 @@ def _variable(array: Array, form: Form | None) -> Blob:
     """Filters are held with their channels last, and all in FP32."""
     array = array.astype(np.float32, copy=False)
     if form is Form.FILTERS and array.ndim > 2:
-        return Blob(Parameter(np.ascontiguousarray(np.moveaxis(array, 1, -1))), True)
+        filters = Parameter(np.ascontiguousarray(np.moveaxis(array, 1, -1)))
+        return Blob(filters, is_channels_last=True)
     return Blob(Variable(array) if form is Form.STATISTIC else Parameter(array))
 
 
-def _layer_name(step: Step, variables: list[str], taken: Counter[str]) -> str:
+def _layer_name(step: Step, variables: list[str], taken: Names) -> str:
     """``layer1.0.conv1``, from ``layer1.0.conv1.weight`` or ``/layer1/layer1.0/conv1/Conv``."""
     owners = [name.rpartition(".")[0] for name in variables if _is_dotted(name)]
-    if owners and not taken[owners[0]]:
+    if owners and owners[0] not in taken:
         return owners[0]
     *scopes, last = [part for part in step.name.split("/") if part] or [step.kind]
     # PyTorch repeats a list's name in those of its members.
@@ -149,7 +151,7 @@ def _layer_name(step: Step, variables: list[str], taken: Counter[str]) -> str:
         x for x, inner in zip(scopes, following, strict=False) if not inner.startswith(f"{x}.")
     ]
     has_weights = any(form in WEIGHTS and name in variables for name, form in step.reads())
-    if scopes and has_weights and step.kind != "MatMul" and not taken[".".join(scopes)]:
+    if scopes and has_weights and step.kind != "MatMul" and ".".join(scopes) not in taken:
         return ".".join(scopes)
     return ".".join([*scopes, last])
 
@@ -166,12 +168,3 @@ def _variable_name(name: str, form: Form | None, step: Step, layer: str) -> str:
 
 def _is_dotted(name: str) -> bool:
     return re.fullmatch(r"[\w-]+(\.[\w-]+)+", name) is not None
-
-
-def _unique(wish: str, taken: Counter[str]) -> str:
-    name = wish
-    while taken[name]:
-        name = f"{wish}_{taken[wish]}"
-        taken[wish] += 1
-    taken[name] = 1
-    return name

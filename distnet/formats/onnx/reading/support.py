@@ -7,8 +7,7 @@ from typing import Any
 import onnx
 
 from distnet.formats.onnx.operators import OPERATORS
-from distnet.formats.onnx.operators.layout import DTYPES
-from distnet.formats.onnx.operators.table import Form
+from distnet.formats.onnx.operators.table import DTYPES, Form
 
 NEWEST_OPSET = 29
 STANDARD_DOMAINS = ("", "ai.onnx")

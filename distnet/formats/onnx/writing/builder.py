@@ -132,9 +132,8 @@ class Builder:
             return self._stored((unreshaped(node), shape, order), array, self.fixed[node])
 
         name, own_shape, own_order = self.values[node]
-        lengths, goal = (
-            tuple(x[n] for n in y) for x, y in [(own_shape, own_order), (shape, order)]
-        )
+        lengths = tuple(own_shape[axis] for axis in own_order)
+        goal = tuple(shape[axis] for axis in order)
         if _moves(own_shape, own_order) == _moves(shape, order):
             return self._reshaped(name, lengths, goal)
         if own_shape == shape:

@@ -19,15 +19,15 @@ from onnx import helper, numpy_helper
 from distnet.data.description import Description
 from distnet.errors import Refused
 from distnet.formats.atomic import replacing
+from distnet.formats.dry_run import dry_run, placeholder
 from distnet.formats.onnx.metadata import store_description
 from distnet.formats.onnx.writing.builder import INPUT, channels_first
 from distnet.formats.onnx.writing.translation import OUTPUT, Translation, translate
 from distnet.graph.dtypes import DType
-from distnet.graph.node import Node, Shape, ShapeError, ancestors, input_node
+from distnet.graph.node import Node, Shape, ShapeError, ancestors
 from distnet.nn import Module
 from distnet.tensor.context import using
 from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import Trace, tracing
 
 # The first with LayerNormalization. Runtimes have read it since 2022.
 OPSET, IR_VERSION = 17, 8
@@ -61,9 +61,9 @@ def write(model: Module, shape: Shape, description: Description, path: Path) -> 
 
 def _traced(model: Module, shape: Shape, description: Description) -> tuple[Node, Node]:
     """The input and the output, both in the data's own units."""
-    source = input_node(shape, DType.float32)
-    with tracing(Trace(eager=False)), using(training=False, precision="fp32", placement=None):
-        x = Tensor(source)
+    source = placeholder(shape)
+    with dry_run(), using(precision="fp32"):
+        x = source
         if np.any(description.mean != 0):
             x = x - tensor(description.mean, DType.float32)
         if np.any(description.std != 1):
@@ -82,7 +82,7 @@ def _traced(model: Module, shape: Shape, description: Description) -> tuple[Node
             )
         if description.target == "number" and description.target_std:
             y = y * tensor(description.target_std) + tensor(description.target_mean)
-    return source, y.node
+    return source.node, y.node
 
 
 def _primes_apart_from(output: Node) -> Iterator[int]:

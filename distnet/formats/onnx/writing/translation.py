@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from distnet.formats.onnx.names import Names
 from distnet.formats.onnx.writing import movement, pointwise, products, reductions
 from distnet.formats.onnx.writing.builder import INPUT, Builder, Value, Written, channels_first
 from distnet.formats.onnx.writing.idioms import write_idiom
@@ -101,15 +101,11 @@ def _named(graph: Builder, last: str) -> Translation:
         if name in needed:
             needed.update(node.inputs)
 
-    names, uses = {INPUT: INPUT, last: OUTPUT}, Counter([INPUT, OUTPUT])
+    names, taken = {INPUT: INPUT, last: OUTPUT}, Names(INPUT, OUTPUT)
 
     def rename(old: str, wish: str) -> str:
         if old not in names:
-            new = wish
-            while uses[new]:
-                new = f"{wish}_{uses[wish]}"
-                uses[wish] += 1
-            names[old], uses[new] = new, 1
+            names[old] = taken.claim(wish)
         return names[old]
 
     nodes, constants, weights = {}, {}, set()

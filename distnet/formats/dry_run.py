@@ -1,0 +1,21 @@
+"""Calling a model on inputs that have no values, to learn its shapes or its graph."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from distnet.graph.dtypes import DType
+from distnet.graph.node import Shape, input_node
+from distnet.tensor.context import using
+from distnet.tensor.tensor import Tensor
+from distnet.tensor.trace import Trace, tracing
+
+
+def placeholder(shape: Shape, dtype: DType = DType.float32) -> Tensor:
+    return Tensor(input_node(shape, dtype))
+
+
+@contextmanager
+def dry_run() -> Iterator[None]:
+    """Inside, a model evaluates a whole batch in one process, and nothing is computed."""
+    with tracing(Trace(eager=False)), using(training=False, placement=None):
+        yield

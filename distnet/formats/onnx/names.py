@@ -1,0 +1,21 @@
+"""Distinct names for the nodes and arrays of a graph."""
+
+from collections import Counter
+
+
+class Names:
+    """Those that are in use. A repeated one is numbered, as in ``Relu_1``."""
+
+    def __init__(self, *reserved: str) -> None:
+        self._next_number = Counter(reserved)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._next_number
+
+    def claim(self, wish: str) -> str:
+        name = wish
+        while name in self:
+            name = f"{wish}_{self._next_number[wish]}"
+            self._next_number[wish] += 1
+        self._next_number[name] = 1
+        return name
