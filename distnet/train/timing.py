@@ -109,11 +109,7 @@ def time_step(
         step_ms = statistics.median(rounds_ms)
         layers = _time_layers(step)
         if trace is not None:
-            program = list(step.replays)[-1]
-            spans = typical_timeline(program, alone=False)
-            with world.agreed():
-                if world.rank == 0:
-                    write_trace(trace, program.plan, spans)
+            _trace(experiment, step, trace)
         estimate = None
         if ranks is not None and bandwidth is not None:
             estimate = _estimate(experiment, batches, step_ms, ranks, bandwidth)
@@ -150,7 +146,7 @@ def _time_rounds(experiment: Experiment, step: TrainingStep) -> list[float]:
 
 def _time_layers(step: TrainingStep) -> list[LayerTime]:
     layers: dict[str, LayerTime] = {}
-    # Only the program that ends the step has collectives, so every rank times those alike.
+    # Ranks may differ in their micro-batches, but all have the same program with collectives.
     for program, count in step.replays.items():
         spans = typical_timeline(program, alone=True)
         for launch, span in zip(program.plan.launches, spans, strict=True):
@@ -167,6 +163,15 @@ def _time_layers(step: TrainingStep) -> list[LayerTime]:
     return list(layers.values())
 
 
+def _trace(experiment: Experiment, step: TrainingStep, path: Path) -> None:
+    """One micro-batch: the last, with the update, or in an exact step one of its equal groups."""
+    program = list(step.replays)[0 if experiment.config.train.exact else -1]
+    spans = typical_timeline(program, alone=False)
+    with experiment.ranks.agreed():
+        if experiment.ranks.rank == 0:
+            write_trace(path, program.plan, spans)
+
+
 def _estimate(
     experiment: Experiment, batches: TrainingBatches, step_ms: float, ranks: int, bandwidth: float
 ) -> scaling.Estimate:
@@ -177,12 +182,13 @@ def _estimate(
     lengths = {program: max(span.end for span in spans) for program, spans in timelines.items()}
     # Timing every launch stretches a step, which would leave too long for hiding the all-reduces.
     shrink = compute_ms / sum(count * lengths[program] for program, count in step.replays.items())
-    last = list(step.replays)[-1]
-    earlier_ms = compute_ms - shrink * lengths[last]
-    # A collective's traffic is its input and its output, which are of one size.
-    buckets = [
-        scaling.Bucket(launch.moved_bytes // 2, earlier_ms + shrink * span.start)
-        for launch, span in zip(last.plan.launches, timelines[last], strict=True)
-        if launch.is_collective
-    ]
+    buckets, earlier_ms = [], 0.0
+    for program, count in step.replays.items():
+        # A collective's traffic is its input and its output, which are of one size.
+        buckets += [
+            scaling.Bucket(launch.moved_bytes // 2, earlier_ms + shrink * span.start)
+            for launch, span in zip(program.plan.launches, timelines[program], strict=True)
+            if launch.is_collective
+        ]
+        earlier_ms += shrink * count * lengths[program]
     return scaling.estimate(buckets, step_ms, compute_ms, ranks, bandwidth)

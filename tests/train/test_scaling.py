@@ -1,5 +1,7 @@
 """The estimate for many ranks agrees with values worked out by hand."""
 
+import json
+
 import pytest
 
 from distnet.train.scaling import Bucket, all_reduce_seconds, estimate
@@ -49,19 +51,39 @@ def test_noise_cannot_make_several_ranks_more_than_fully_efficient():
     assert estimate([], alone_ms=20, compute_ms=19, ranks=2, bandwidth=GB_PER_S).efficiency == 1
 
 
-@pytest.mark.parametrize("micro_batch", ["null", 4])
-def test_the_buckets_of_a_real_step_hold_the_gradients_and_the_loss(tmp_path, micro_batch):
+@pytest.fixture
+def config(tmp_path):
     (tmp_path / "net.py").write_text(
         "from distnet import nn\n"
         "def make():\n"
         "    return nn.Sequential(nn.Linear(32, 16), nn.Linear(16, 8))\n"
     )
-    config = {
+    return {
         "model": {"name": f"{tmp_path}/net.py:make"},
         "data": {"name": "synthetic", "shape": [32], "classes": 8},
     }
+
+
+@pytest.mark.parametrize("micro_batch", ["null", 4])
+def test_the_buckets_of_a_real_step_hold_the_gradients_and_the_loss(config, micro_batch):
     settings = ["device=cpu", "train.batch_size=8", f"train.micro_batch={micro_batch}"]
     found = time_step(config, [*settings, "comm.bucket=2KiB"], ranks=4, bandwidth=GB_PER_S).estimate
     # The first layer's weights fill the last bucket. The loss is padded to 8 numbers.
     numbers = [8 + (16 * 8 + 8) + 16, 32 * 16]
     assert [bucket.nbytes for bucket in found.buckets] == [4 * count for count in numbers]
+
+
+def test_an_exact_step_sends_64_bit_sums_that_nothing_hides(config):
+    settings = "device=cpu", "train.batch_size=8", "train.exact=true"
+    found = time_step(config, settings, ranks=4, bandwidth=GB_PER_S).estimate
+    # The counts of misfits and the loss are each padded to 8 numbers.
+    numbers = 8 + 8 + (16 * 8 + 8) + (32 * 16 + 16)
+    assert [bucket.nbytes for bucket in found.buckets] == [8 * numbers]
+    assert found.exposed_ms == pytest.approx(found.all_reduce_ms)
+
+
+@pytest.mark.parametrize("setting", ["train.exact=true", "train.micro_batch=4"])
+def test_the_trace_of_a_step_in_stages_shows_both_passes(config, tmp_path, setting):
+    time_step(config, ["device=cpu", "train.batch_size=8", setting], trace=tmp_path / "step.json")
+    events = json.loads((tmp_path / "step.json").read_text())["traceEvents"]
+    assert {event["cat"] for event in events if event["ph"] == "X"} == {"forward", "backward"}
