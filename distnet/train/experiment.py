@@ -26,12 +26,13 @@ from distnet.tensor.devices import device as open_device
 from distnet.tensor.placement import Placement
 from distnet.tensor.tensor import Tensor
 from distnet.tensor.trace import Trace, tracing
+from distnet.train import checksums
 from distnet.train.config import Config, load_config
 from distnet.train.config.loading import PACKAGE, Source
 from distnet.train.fitting import fits_on, fitted, model_shape, sampler_for, with_patches
 from distnet.train.normalization import normalized_for
 from distnet.train.pretrained import Pretrained, start_from
-from distnet.train.uniformity import glimpse_of, require_uniform
+from distnet.train.uniformity import require_uniform
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def _assemble(
         device=device,
         precision=precision,
         dataset=dataset,
-        glimpse=glimpse_of(dataset),
+        glimpse=checksums.glimpse(dataset),
         is_resident=False,
         readers=readers_for(config),
         sampler=sampler,

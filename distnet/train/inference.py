@@ -60,7 +60,7 @@ class Predictor:
             inputs = evaluation_view(inputs, self.shape)
         total = F.zeros(())
         for weight, view in views(inputs, self.tta):
-            outputs = checked_outputs(self.model(view), view, self.description)
+            outputs = checked_outputs(self.model, view, self.description)
             total = total + weight * outputs.astype(DType.float32)
         return F.resize(total, samples.shape[1:-1], mode="linear") if is_dense else total
 

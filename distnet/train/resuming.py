@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
 import yaml
 
 from distnet import comm
@@ -16,6 +14,7 @@ from distnet.errors import Refused
 from distnet.formats.checkpoint import Checkpoint
 from distnet.formats.safetensors import load_model
 from distnet.graph.node import Array
+from distnet.train import checksums
 from distnet.train.checkpoints.state import misfits, restore, state_of
 from distnet.train.checkpoints.store import Store
 from distnet.train.config.changes import Change, changes_to_result, with_new_options
@@ -63,20 +62,11 @@ def details_of(experiment: Experiment, standing: Standing) -> dict[str, Any]:
     """What a checkpoint holds beside its arrays."""
     return {
         "config": experiment.config.as_sections(),
-        "samples": _samples(experiment),
+        "samples": checksums.training_samples(experiment.dataset),
         "glimpse": experiment.glimpse,
         "scales_loss": experiment.scales_loss,
         "standing": asdict(standing),
     }
-
-
-def _samples(experiment: Experiment) -> str:
-    """Tells other data under the same name."""
-    train = experiment.dataset.train
-    if not isinstance(train.labels, np.ndarray):
-        return f"{len(train)} with masks"
-    checksum = zlib.crc32(np.ascontiguousarray(train.labels).data)
-    return f"{len(train)} with the labels' checksum {checksum:08x}"
 
 
 def _examine(
@@ -146,7 +136,7 @@ def _changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]
     both = with_new_options(earlier["config"], experiment.config), experiment.config.as_sections()
     before, now = json.loads(json.dumps(both, default=str))
     changes = changes_to_result(before, now)
-    samples = _samples(experiment)
+    samples = checksums.training_samples(experiment.dataset)
     # Data is often copied to a folder of each job's own, and is then the same at another path.
     if (earlier.get("samples"), earlier.get("glimpse")) == (samples, experiment.glimpse):
         changes = [change for change in changes if not _is_move(change)]

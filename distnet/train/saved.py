@@ -3,7 +3,7 @@
 import atexit
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,8 @@ class Saved:
     """The run's config.yaml, or a local copy of it."""
     section: Mapping[str, Any] | None = None
     """The ``model`` section that rebuilds it."""
+    trained_on: Mapping[str, Any] = field(default_factory=dict)
+    """The size and the checksums of its run's data."""
 
 
 def open_model(
@@ -121,13 +123,14 @@ def _open_file(
     try:
         description = Description.from_json(stored)
         shape = tuple(int(length) for length in stored.get("model_shape", stored["shape"]))
+        trained_on = dict(stored.get("trained_on", {}))
     except (KeyError, TypeError, ValueError) as error:
         raise Refused(f"{name} is damaged: its description cannot be read.") from error
     section = stored.get("model")
     if model is None:
         model, section = rebuild(section, shape, description.classes, name, config_path, factory)
     read_weights(model, path, shape, name=name, new_head=False)
-    return Saved(model, shape, description, name, config_path, section)
+    return Saved(model, shape, description, name, config_path, section, trained_on)
 
 
 def _open_repository(path: Path, card: hub.Card, name: str, model: Module | None) -> Saved:

@@ -13,6 +13,7 @@ from typing import Any
 from distnet import comm
 from distnet.errors import Refused
 from distnet.formats.safetensors import read_description, save_model
+from distnet.train import checksums
 from distnet.train.checkpoints.state import Snapshot, first_not_finite, snapshot, state_of
 from distnet.train.checkpoints.store import Store
 from distnet.train.checkpoints.writer import Writer
@@ -156,12 +157,17 @@ class Saver:
 
 
 def describe_model(experiment: Experiment) -> dict[str, Any]:
-    """What is needed to rebuild the model and its preprocessing."""
-    section = experiment.config.model
+    """What is needed to rebuild the model and its preprocessing, and to know its data again."""
+    section, dataset = experiment.config.model, experiment.dataset
     return {
         "model": section and replace(section, freeze=(), weights=None).as_section(),
         "model_shape": experiment.shape,
-        **experiment.dataset.description.as_json(),
+        **dataset.description.as_json(),
+        "trained_on": {
+            "count": len(dataset.train) + len(dataset.val),
+            "samples": checksums.training_samples(dataset),
+            "glimpse": experiment.glimpse,
+        },
     }
 
 

@@ -31,7 +31,7 @@ def shares_of(
     chosen = by_class_number(config.loss, description)
 
     def loss_of(batch: Batch) -> Tensor:
-        outputs = checked_outputs(experiment.model(batch.inputs), batch.inputs, description)
+        outputs = checked_outputs(experiment.model, batch.inputs, description)
         # With each sample's weight final, no sum over ranks is larger than one process's.
         with scoped(Scope("loss")):
             first, *others = [

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from distnet.data.description import Description, Target
+from distnet.formats.imported import ImportedModel
 from distnet.functions.losses import sample_weights
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, ShapeError
@@ -46,8 +48,11 @@ def normalized(inputs: Tensor, description: Description) -> Tensor:
     return (inputs.astype(DType.float32) - tensor(description.mean)) * tensor(1 / description.std)
 
 
-def checked_outputs(outputs: object, inputs: Tensor, description: Description) -> Tensor:
-    """A model's ``outputs``, which have to be one score for each class, label or number."""
+def checked_outputs(
+    model: Callable[[Tensor], object], inputs: Tensor, description: Description
+) -> Tensor:
+    """The model's outputs, which have to be one score for each class, label or number."""
+    outputs = model(inputs)
     is_dense = description.target == "mask"
     expected = (*inputs.shape[: -1 if is_dense else 1], description.classes)
     if isinstance(outputs, Tensor) and outputs.shape == expected:
@@ -55,6 +60,12 @@ def checked_outputs(outputs: object, inputs: Tensor, description: Description) -
     found = outputs.shape if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
     wanted = counted(description.classes, KINDS[description.target].noun)
     advice = " For masks, use a model such as unet." if is_dense else ""
+    if isinstance(model, ImportedModel) and found[:-1] == expected[:-1]:
+        advice = (
+            " An imported network keeps the last layer of its file. Change that layer where the "
+            "file was made, or in a .prototxt give it another name and num_output. Or write a "
+            "model that adds a layer after the network."
+        )
     raise ShapeError(
         f"The model gives {found} for {len(inputs)} samples, but the data has {wanted}, so it "
         f"should give {expected}.{advice}"

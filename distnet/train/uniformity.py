@@ -1,21 +1,19 @@
-"""Tells whether ranks, or the jobs of a run, would be training the same thing."""
+"""Refuses ranks that would not be training the same thing."""
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import yaml
 
 import distnet
 from distnet.comm import Communicator
 from distnet.comm.meetings import listed
 from distnet.data import Dataset
-from distnet.data.samples import as_samples
 from distnet.errors import Refused
 from distnet.nn import Module
+from distnet.train import checksums
 from distnet.train.config import Config
 
 # Hosts may keep files in different places. What is in them is compared instead.
@@ -32,7 +30,7 @@ def require_uniform(
     settings = dict(_flattened(yaml.safe_load(config.as_yaml())))
     own = {"the distnet version": distnet.__version__}
     own |= {key: str(value) for key, value in settings.items() if key not in PLACES}
-    own |= {"device": device, "the data": _fingerprint(dataset)}
+    own |= {"device": device, "the data": checksums.all_in_memory(dataset)}
     own |= {f"the shape of {name}": str(x.shape) for name, x in model.variables().items()}
     first = ranks.broadcast_object(own)
     keys = dict.fromkeys([*first, *own])
@@ -55,26 +53,3 @@ def _flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
-
-
-def _fingerprint(dataset: Dataset) -> str:
-    checksum = 0
-    # Samples that are read as they are needed show in their statistics.
-    train, val = dataset.train, dataset.val
-    for values in (train.inputs, train.labels, val.inputs, val.labels, dataset.mean, dataset.std):
-        if isinstance(values, np.ndarray):
-            checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
-    return f"{len(dataset.train)} + {len(dataset.val)} samples with checksum {checksum:08x}"
-
-
-def glimpse_of(dataset: Dataset) -> str:
-    """The checksum of each part's first, middle and last input, or of their central patches."""
-    checksum, patch = 0, dataset.description.patch
-    for inputs in (as_samples(split.inputs) for split in (dataset.train, dataset.val)):
-        for row in sorted({0, len(inputs) // 2, len(inputs) - 1}) if len(inputs) else ():
-            axes = zip(patch, inputs.shape_of(row), strict=False)
-            window = [
-                slice(max(0, end - size) // 2, min(end, (end + size) // 2)) for size, end in axes
-            ]
-            checksum = zlib.crc32(inputs.read(row, tuple(window)).tobytes(), checksum)
-    return f"{checksum:08x}"

@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import shutil
+from pathlib import Path
 
 import h5py
 import nibabel
@@ -82,6 +84,23 @@ def test_eval_on_other_data_takes_all_of_it_and_agrees_with_predict(capsys):
     )
 
 
+@pytest.mark.parametrize("path", ["data.npz", "copy.npz"])
+@pytest.mark.parametrize(("target", "share"), [("class", "null"), ("class", 0.25), ("number", 0.2)])
+def test_eval_on_the_runs_data_at_any_path_scores_no_training_sample(target, share, path):
+    train_table(target, f"data.val={share}", "train.steps=2")
+    expected = assess("run").scores
+    Path("data.npz").rename(path)
+    assert assess("run", [f"data.path={path}"]).scores == expected
+    assert assess("run", [f"data.path={path}", "data.val=1"]).scores["val_samples"] == 640
+
+
+def test_eval_takes_all_of_other_inputs_that_have_the_same_labels(capsys):
+    train_table("class", "train.steps=2")
+    np.savez("other.npz", x=FEATURES + 1, y=LABELS["class"])
+    assert assess("run", ["data.path=other.npz"]).scores["val_samples"] == 640
+    assert "copy" not in capsys.readouterr().err
+
+
 def test_numbers_are_predicted_in_their_own_units(capsys):
     train_table("number")
     numbers = np.array([row[1:] for row in predicted_rows(capsys, "data.npz")[1:]], float)
@@ -159,6 +178,8 @@ def test_volumes_train_on_patches_and_are_predicted_whole_with_their_geometry(
     summary = dn.train(VOLUMES[0], [*VOLUMES[1:], f"device={device}", "out=run"]).summary
     assert summary["val_dice"] > 0.9
     assert assess("run").scores["val_dice"] == pytest.approx(summary["val_dice"], abs=0.01)
+    shutil.copytree("scans", "copy")
+    assert assess("run", ["data.path=copy"]).scores["val_samples"] == summary["val_samples"]
 
     saved, paths = open_model("run"), [f"scans/imagesTr/{name}" for name in scans]
     predict(saved, paths, Form(tmp_path / "masks"))
@@ -224,6 +245,26 @@ def test_a_caffe_network_gets_the_scale_of_its_data_layer(tmp_path, overrides, e
     (tmp_path / "net.prototxt").write_text(CAFFE_NETWORK)
     dataset = prepare({"model": "net.prototxt", "data": "digits"}, overrides).dataset
     assert [*dataset.mean, *dataset.std] == expected
+
+
+def test_an_imported_network_for_other_classes_is_refused_with_the_ways_out(tmp_path):
+    (tmp_path / "net.prototxt").write_text(CAFFE_NETWORK)
+    with pytest.raises(dn.Refused, match=r"has 3 classes.* another name and num_output"):
+        train_table("class", "model=net.prototxt")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("missing.npz", "missing.npz does not exist"), ("torn.npz", "torn.npz as NumPy arrays")],
+)
+def test_arrays_that_an_imported_network_cannot_read_are_refused(tmp_path, name, message):
+    layer = 'layer { name: "relu" type: "ReLU" bottom: "x" top: "y" }'
+    Path("net.prototxt").write_text(f'input: "x" input_shape {{ dim: 1 dim: 5 }} {layer}')
+    np.savez_compressed("torn.npz", x=FEATURES)
+    content = Path("torn.npz").read_bytes()
+    Path("torn.npz").write_bytes(content[:55] + b"\xff" * 100 + content[155:])
+    with pytest.raises(dn.Refused, match=message):
+        predict(open_model("net.prototxt"), [name], Form(tmp_path / "out.h5"))
 
 
 @pytest.mark.parametrize(

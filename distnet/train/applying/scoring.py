@@ -13,16 +13,22 @@ from distnet.data import Dataset
 from distnet.data.description import Description
 from distnet.data.files.source import listed
 from distnet.errors import Refused
+from distnet.train import checksums
 from distnet.train.applying.settings import config_of, predictor_for, window_of
 from distnet.train.config import Config
-from distnet.train.config.data_section import FILES
+from distnet.train.config.data_section import FILES, Data
 from distnet.train.evaluation import Evaluation, Scores
 from distnet.train.experiment import refusing_bad_shapes
 from distnet.train.fitting import fitted, with_patches
+from distnet.train.logs import tell
 from distnet.train.saved import Saved, open_model
 from distnet.train.tables import score_text, table
 
 MOST_CLASSES_SHOWN = 30
+SAME_DATA = (
+    "This is a copy of the run's data, so only its validation part is scored. To score the "
+    "training samples too, add data.val=1."
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ class Assessment:
 def assess(
     source: str, overrides: Iterable[str] = (), *, best: bool = False, factory: str | None = None
 ) -> Assessment:
-    """Score a model on its run's validation part, or on all samples of another ``data.path``."""
+    """Score a model on its run's validation part, or on all samples of other data."""
     with comm.job() as ranks:
         with ranks.agreed(), comm.busy("reading the model and the data"):
             saved = open_model(source, best=best, factory=factory)
@@ -91,8 +97,8 @@ def _labelled_data(saved: Saved, config: Config) -> Dataset:
         dataset = data.build()
         _check_fit(config, dataset, known)
         dataset = replace(dataset, description=replace(known, shape=dataset.shape))
-    elif data.options["val"] is None and data.options["path"] != _path_trained_on(saved):
-        dataset = replace(data, options=data.options | {"val": 1.0}).build(known)
+    elif data.options["val"] is None:
+        dataset = _unseen_samples(saved, data)
     else:
         dataset = data.build(known)
     if not len(dataset.val):
@@ -111,7 +117,32 @@ def _check_fit(config: Config, dataset: Dataset, known: Description) -> None:
         config.refuse("data.name", f"{dataset.name} has the classes {theirs}; the model, {own}.")
 
 
-def _path_trained_on(saved: Saved) -> Any:
+def _unseen_samples(saved: Saved, data: Data) -> Dataset:
+    """All of ``data`` is the validation part, unless it is the run's own data or a copy of it."""
+    known, own, path = saved.description, _divided_data_of(saved), data.options["path"]
+    # Naming a path has dropped the run's other keys, some of which decide what is held out.
+    given = {key: value for key, value in data.options.items() if value is not None}
+    if own and own.options["path"] == path:
+        return _with_options(own, given).build(known)
+    whole = _with_options(data, {"val": 1.0}).build(known)
+    if own and len(whole.val) == saved.trained_on.get("count"):
+        with suppress(Refused):
+            divided = _with_options(own, given).build(known)
+            found = checksums.training_samples(divided), checksums.glimpse(divided)
+            if found == (saved.trained_on.get("samples"), saved.trained_on.get("glimpse")):
+                tell(SAME_DATA, comm.world().rank)
+                return divided
+    return whole
+
+
+def _divided_data_of(saved: Saved) -> Data | None:
+    """The run's ``data`` section, if it held out a part of the files that it trained on."""
     with suppress(Refused):
-        return config_of(saved, ()).data.options.get("path")
+        data = config_of(saved, ()).data
+        if data.name == FILES and not isinstance(data.options["val"], str | list):
+            return data
     return None
+
+
+def _with_options(data: Data, options: dict[str, Any]) -> Data:
+    return replace(data, options=data.options | options)
