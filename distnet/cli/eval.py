@@ -3,6 +3,7 @@
 from distnet.cli.arguments import AsJson, Best, Factory, Overrides, SavedModel
 from distnet.cli.ending import ranks
 from distnet.cli.output import show_report
+from distnet.errors import Refused
 
 
 def evaluate(
@@ -12,10 +13,16 @@ def evaluate(
     factory: Factory = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a trained model: overall, for each class, and as a confusion matrix.
+    """Score a trained model.
 
-    It takes the run's validation samples, or with data.path=PATH all the samples there.
+    It gives scores overall and for each class, and a confusion matrix. It takes the run's
+    validation samples, or with data.path=PATH all the samples there.
     """
+    if overrides and not any("=" in word for word in overrides):
+        raise Refused(
+            f"{overrides[0]} is not a key=value setting. To score the samples in a file or a "
+            "folder, write data.path=PATH."
+        )
     with ranks():
         from distnet.train.applying.scoring import assess
 

@@ -8,7 +8,10 @@ from distnet.cli.output import show, show_json
 
 
 def fetch(config: ConfigName, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Download the data and weights of a config, so that a job can run without the internet."""
+    """Download the data and weights of a config.
+
+    A job can then run without the internet.
+    """
     from distnet.data.download import data_home
     from distnet.train.config.loading import load_config
     from distnet.train.pretrained import find_weights

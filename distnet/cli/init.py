@@ -22,7 +22,7 @@ DataKeys = Annotated[
 
 
 def init(data: DataSource, keys: DataKeys = None) -> None:
-    """Look at a data set, and print a commented config that trains on it.
+    """Print a commented config that trains on a data set.
 
     Try: distnet init photos/ > job.yaml
     """

@@ -14,7 +14,10 @@ Out = Annotated[Path, typer.Argument(metavar="OUT.h5", help="The file to write."
 
 
 def pack(source: DataSource, out: Out, keys: DataKeys = None, as_json: AsJson = False) -> None:
-    """Decode a data set once, into an HDF5 file that training reads at the speed of the disk."""
+    """Decode a data set once, into an HDF5 file.
+
+    Training reads that file at the speed of the disk.
+    """
     with busy_ranks("packing the data") as world:
         if world.rank:
             return

@@ -38,9 +38,10 @@ def predict(
     precision: Precision = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Apply a trained model to new files, with the preprocessing that it was trained with.
+    """Apply a trained model to new files.
 
-    It prints CSV: each input's class and probability, or its numbers.
+    They get the preprocessing that it was trained with. It prints CSV: each input's class and
+    probability, or its numbers.
     """
     with busy_ranks("predicting") as world:
         if world.rank == 0:

@@ -2,15 +2,16 @@
 
 import runpy
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from distnet.cli.ending import ranks
+from distnet.cli.ending import FAILED, ranks
 from distnet.cli.stopping import EarlyStop
 from distnet.cli.workers import Launch, launching
-from distnet.errors import Refused
+from distnet.errors import Failed, Refused
 
 Script = Annotated[Path, typer.Argument(metavar="SCRIPT.py", help="A training script.")]
 Arguments = Annotated[
@@ -39,7 +40,7 @@ def run(
         except Crashed as crash:
             # A script may have codes of its own, which a launcher does not tell from a signal's.
             typer.echo(f"A rank exited with {crash.status}, crashed or was killed.", err=True)
-            code = crash.status if crash.status > 0 else 1
+            code = crash.status if crash.status > 0 else FAILED
         raise typer.Exit(code)
 
     early_stop, ending = EarlyStop(), None
@@ -53,8 +54,21 @@ def run(
         except SystemExit as asked:
             # Inside the job an exit would be a failure. If only some ranks exit, it still is.
             ending = asked
+        except Exception as error:
+            if world.size > 1 or isinstance(error, Refused | Failed):
+                raise
+            _print_from_script(error, script)
+            ending = SystemExit(FAILED)
     if ending is not None:
         raise ending
+
+
+def _print_from_script(error: Exception, script: Path) -> None:
+    """Print the traceback as ``python SCRIPT`` would, without the calls that led to the script."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != str(script):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
 
 
 def _require(script: Path) -> None:

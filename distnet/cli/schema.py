@@ -4,7 +4,7 @@ from distnet.cli.output import show_json
 
 
 def schema() -> None:
-    """Print the JSON Schema of configs, with which editors complete and check them.
+    """Print a JSON Schema, with which editors complete configs.
 
     Try: distnet schema > distnet.schema.json
     """

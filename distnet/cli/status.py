@@ -11,7 +11,10 @@ RunPath = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or U
 
 
 def status(run: RunPath, as_json: AsJson = False) -> None:
-    """Tell whether a run is running, stopped, failed or finished, and how far it has come."""
+    """Tell how far a run has come.
+
+    Its state is running, stopped, failed or finished.
+    """
     from distnet.train.status import status_of
 
     report = status_of(run)

@@ -1,7 +1,6 @@
 """``--workers``: running a command again, on several ranks of this host or of a cluster."""
 
 import functools
-import importlib.util
 import inspect
 import re
 import sys
@@ -13,6 +12,7 @@ import typer
 
 from distnet.comm.discovery import announced_size
 from distnet.errors import Refused
+from distnet.extras import needing
 
 CLUSTER_RESTARTS = 3
 WAIT_SECONDS = 600.0
@@ -140,9 +140,8 @@ class Launch:
         return int(match[1]), int(match[2] or match[1])
 
     def _run_on_ray(self, arguments: Sequence[str], device: str) -> int:
-        if importlib.util.find_spec("ray") is None:
-            raise Refused('--launcher ray needs Ray. Install it with: pip install "distnet[ray]"')
-        from distnet.launch.ray.job import run_on_ray
+        with needing("ray", "--launcher ray"):
+            from distnet.launch.ray.job import run_on_ray
         from distnet.launch.ray.request import Request
 
         fewest, most = self._limits

@@ -44,6 +44,15 @@ def test_a_rank_that_leaves_early_ends_the_job(distnet):
 
 
 @pytest.mark.parametrize(
+    "source", ["def train():\n    int('x')\ntrain()\n", "def train(:\n"], ids=["raises", "syntax"]
+)
+def test_a_mistake_in_a_script_is_shown_as_python_shows_it(distnet, run_ranks, tmp_path, source):
+    script = tmp_path / "wrong.py"
+    script.write_text(source)
+    assert distnet("run", script, code=1).stderr == run_ranks(1, script, code=1).stderr
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("absent.py --workers 2", "The script absent.py does not exist."),

@@ -21,6 +21,11 @@ LAUNCHERS = [
 def test_help_lists_the_commands(distnet, arguments):
     commands = distnet(*arguments).stdout.partition("Commands:\n")[2]
     assert {"train", "check", "time"} <= {line.split()[0] for line in commands.splitlines()}
+    assert "..." not in commands
+
+
+def test_eval_says_how_to_name_other_samples(distnet):
+    assert "write data.path=PATH" in distnet("eval", "runs/job", "test/", code=2).stderr
 
 
 def imported_by(run_ranks, *arguments, code=0):
