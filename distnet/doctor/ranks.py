@@ -16,6 +16,7 @@ from distnet.doctor.software import loaded_nccl
 from distnet.doctor.timing import Timing, time_all_reduce
 from distnet.doctor.traffic import nccl_routes
 from distnet.errors import Refused
+from distnet.train.tables import table
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,12 @@ class Link:
     timings: list[Timing]
 
     def as_text(self) -> str:
-        rows = [
-            f"{x.bytes:>12,}{x.microseconds:>14,.1f}{x.bus_bytes_per_second / 1e9:>12.3f}"
-            for x in self.timings
-        ]
+        rows = [("bytes", "microseconds", "bus GB/s")]
+        for timing in self.timings:
+            gigabytes = timing.bus_bytes_per_second / 1e9
+            rows.append((f"{timing.bytes:,}", f"{timing.microseconds:,.1f}", f"{gigabytes:.3f}"))
         heading = f"All-reduce by {self.library}, through {', '.join(self.transport)}:"
-        return "\n".join([heading, f"{'bytes':>12}{'microseconds':>14}{'bus GB/s':>12}", *rows])
+        return f"{heading}\n{table(rows, '>>>')}"
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,10 @@ class RanksReport:
         return asdict(self)
 
     def as_text(self) -> str:
-        width = max(len("host"), *(len(rank.host) for rank in self.ranks))
-        rows = [f"rank  {'host':<{width}}  device"]
-        rows += [f"{x.rank:>4}  {x.host:<{width}}  {x.device} {x.gpu or ''}" for x in self.ranks]
+        rows = [("rank", "host", "device")]
+        rows += [(str(x.rank), x.host, f"{x.device} {x.gpu or ''}") for x in self.ranks]
         versions = ", ".join(" ".join(pair) for pair in self.ranks[0].versions.items())
-        parts = ["\n".join(map(str.rstrip, rows)), f"Rank 0 has {versions}."]
+        parts = [table(rows, "><<"), f"Rank 0 has {versions}."]
         parts += [link.as_text() for link in self.links]
         return "\n\n".join([*parts, "\n".join(self.problems) or "No problem was found."])
 

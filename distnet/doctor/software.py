@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +19,7 @@ from distnet.backends.opencl.discovery import choose_device
 from distnet.errors import Refused
 from distnet.launch.mpiexec import local_launcher
 from distnet.launch.relay import inherited_environment
+from distnet.train.tables import table
 
 PATIENCE_SECONDS = 60
 THREADED_SUM = """
@@ -63,8 +64,7 @@ class SoftwareReport:
 
     def as_text(self) -> str:
         heading = f"distnet {dn.__version__}, Python {sys.version.split()[0]}"
-        rows = [f"{x.name:<15}{x.state:<9}{x.detail}" for x in self.findings]
-        return "\n".join([heading, *rows])
+        return f"{heading}\n{table(list(map(astuple, self.findings)), '<<<')}"
 
 
 def examine_software() -> SoftwareReport:
