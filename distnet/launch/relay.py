@@ -6,10 +6,11 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from distnet.comm.discovery import LAUNCHERS
+from distnet.launch.codes import NOT_FAILURES
 from distnet.launch.mpiexec import Mpiexec
 from distnet.launch.signals import Signals
 from distnet.launch.tether import end_with_parent
@@ -34,7 +35,26 @@ class Relay:
         self._mpiexec = mpiexec
         self._launcher: subprocess.Popen[bytes] | None = None
 
-    def run(self, command: Sequence[str], settings: dict[str, str]) -> int:
+    def run(
+        self,
+        command: Sequence[str],
+        settings_for: Callable[[int], dict[str, str]],
+        max_restarts: int,
+        is_taken_away: Callable[[], bool] = lambda: False,
+    ) -> int:
+        """Run ``command``, and again after up to ``max_restarts`` failures. Give the last status.
+
+        ``settings_for`` gives the variables that follow from the number of restarts so far.
+        """
+        status = self._run_once(command, settings_for(0))
+        for restart in range(1, max_restarts + 1):
+            if status in NOT_FAILURES or self.signals.received or is_taken_away():
+                break
+            print(f"The job failed. Restart {restart} of {max_restarts}.", file=sys.stderr)
+            status = self._run_once(command, settings_for(restart))
+        return status
+
+    def _run_once(self, command: Sequence[str], settings: dict[str, str]) -> int:
         # To mpiexec and srun, a lone colon would begin another program.
         if ":" in command:
             command = ["/bin/sh", "-c", f"exec {shlex.join(command)}"]

@@ -1,18 +1,20 @@
 """Both MPIs across two hosts, which are network namespaces joined by two links."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.clusters.conftest import TWENTY_STEPS
-from tests.clusters.sandbox import Sandbox, require
+from tests.clusters.sandbox import Sandbox, require, wait_until
 
 MPIRUN_SH = Path(__file__).parents[2] / "launchers" / "mpirun.sh"
-# The launchers reach the other host by ssh, whose place this takes.
+# The launchers reach the other host by ssh, whose place this takes. It passes on no settings.
 SSH = """#!/bin/sh
 while [ "$1" != far ]; do shift; done
 shift
+unset DISTNET_INTERFACE OMP_NUM_THREADS
 exec ip netns exec far unshare --uts sh -c "hostname far; $*"
 """
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -33,6 +35,10 @@ def hosts(tmp_path_factory):
                 commands.append(f"{where} link set {link} up")
         for command in commands:
             sandbox.run("ip", *command.split())
+        # UCX passes over a link until the kernel reports it as running, which can take a second.
+        for where in ([], ["-n", "far"]):
+            listing = partial(sandbox.run, "ip", *where, "link")
+            wait_until(lambda listing=listing: listing().count("state UP") == 2)
         (sandbox.folder / "ssh").write_text(SSH)
         (sandbox.folder / "ssh").chmod(0o755)
         sandbox.env |= AS_ROOT | {"PATH": f"{sandbox.folder}:{sandbox.env['PATH']}"}
@@ -44,7 +50,7 @@ def hosts(tmp_path_factory):
 @pytest.fixture(params=["mpirun", "mpirun.openmpi"])
 def mpirun(request, hosts, tmp_path):
     require(request.param, package="apt-get install openmpi-bin")
-    (tmp_path / "hosts").write_text("# Uneven shares.\nnear 2\nfar 1")
+    (tmp_path / "hosts").write_text("# Uneven shares.\nnear 2\r\nfar 1")
 
     def run(*arguments, code=0, **env):
         env["MPIRUN"] = request.param
@@ -65,6 +71,15 @@ def test_the_doctor_sees_each_ranks_host_and_the_chosen_interface(mpirun, link):
     places = [(rank["host"], rank["local_rank"]) for rank in report["ranks"]]
     assert places == [("near", 0), ("near", 1), ("far", 0)]
     assert [way for way in report["links"][0]["transport"] if "link" in way] == [f"TCP over {link}"]
+
+
+def test_the_far_host_gets_the_number_of_threads(mpirun):
+    assert mpirun("doctor", "--device=cpu", OMP_NUM_THREADS="7").count("CPU, 7 threads") == 3
+
+
+def test_a_file_without_hosts_is_refused(mpirun, tmp_path):
+    (tmp_path / "hosts").write_text("# None yet.\n")
+    assert "hosts lists no host" in mpirun("doctor", code=2)
 
 
 def test_an_interface_that_is_not_there_is_refused_with_those_that_are(mpirun):

@@ -26,7 +26,7 @@ from distnet.launch.relay import inherited_environment, terminal_settings
 from distnet.launch.tether import end_with_parent
 
 # The variables that go along to nodes which do not set them themselves.
-FORWARDED = ("DISTNET_", "NCCL_", "FI_", "UCX_", "MPIR_CVAR_", "FSSPEC_", "AWS_")
+FORWARDED = ("DISTNET_", "NCCL_", "FI_", "UCX_", "MPIR_CVAR_", "FSSPEC_", "AWS_", "HF_")
 REPEAT_SECONDS = 2.0
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from distnet.comm.discovery import Attempt
 from distnet.errors import Failed, Refused
-from distnet.launch.codes import DONE, NOT_FAILURES, REFUSED, STOPPED, job_code
+from distnet.launch.codes import DONE, REFUSED, STOPPED, job_code
 from distnet.launch.mpiexec import Mpiexec
 from distnet.launch.relay import Relay
 from distnet.launch.slurm.commands import ask
@@ -31,15 +31,14 @@ def run_in_job(command: Sequence[str], tasks: int | None, max_restarts: int) -> 
     step = plan_step(tasks)
     if task := os.environ.get("SLURM_ARRAY_TASK_ID"):
         step.settings[SUBFOLDER_VARIABLE] = f"task-{task}"
+
+    def settings_for(restart: int) -> dict[str, str]:
+        attempt = Attempt(f"slurm-{job}", requeues * (max_restarts + 1) + restart)
+        return step.settings | attempt.as_variables()
+
     relay = Relay(Mpiexec(step.words, signal.SIGTERM))
     with relay.signals as signals:
-        for restart in range(max_restarts + 1):
-            if restart:
-                print(f"The job failed. Restart {restart} of {max_restarts}.", file=sys.stderr)
-            attempt = Attempt(f"slurm-{job}", requeues * (max_restarts + 1) + restart)
-            status = relay.run(command, step.settings | attempt.as_variables())
-            if status in NOT_FAILURES or signals.received or _is_preempted(_record(job)):
-                break
+        status = relay.run(command, settings_for, max_restarts, lambda: _is_preempted(_record(job)))
         if status not in (DONE, REFUSED):
             # Requeueing sends SIGTERM to all of the job's processes, scontrol among them.
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
