@@ -54,6 +54,12 @@ def test_exact_runs_end_with_the_same_bits_on_any_number_of_ranks(trained, run_r
     assert trained("moved", 3, "train.exact=true")[0] == alone
 
 
+def test_the_default_model_trains_exactly_on_two_ranks_of_the_cpu(run_ranks):
+    """Its kernels have short arrays on the stack, which GCC 12 has been seen to misalign."""
+    settings = "device=cpu", "train.exact=true", "train.steps=3"
+    assert "on 2 ranks" in run_ranks(2, "-m", "distnet", "train", "digits.yaml", *settings).stdout
+
+
 def test_ordinary_runs_repeat_but_round_differently_on_other_ranks(trained):
     first, _ = trained("first", 2, "engine.deterministic=true")
     assert trained("second", 2, "engine.deterministic=true")[0] == first

@@ -15,11 +15,12 @@ static inline void {{ name }}_part(
 //% for statement in code.setup.shared
     const {{ statement.type }} {{ statement.name }} = {{ statement.code }};
 //% endfor
+    // Left to itself, GCC 12 can misalign a short array and yet access it with aligned moves.
 //% for statement in code.setup.per_lane
-    {{ statement.type }} {{ statement.name }}[LANES];
+    _Alignas(64) {{ statement.type }} {{ statement.name }}[LANES];
 //% endfor
 //% for total in code.totals
-    {{ total.type }} {{ total.operand }}_total[LANES];
+    _Alignas(64) {{ total.type }} {{ total.operand }}_total[LANES];
 //% endfor
     #pragma omp simd
     for (index_t lane = 0; lane < LANES; ++lane) {

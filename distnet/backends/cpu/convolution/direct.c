@@ -124,7 +124,7 @@ OUTLINED void convolve_pixels(const Direct *plan, const Phase *phase, Index begi
             UNROLLED for (int row = 0; row < ROWS; row++)
                 store_row(out + plan->out_offsets[pixel + row], &tile, row);
         } else {
-            float edge[ROWS][PANEL];
+            _Alignas(64) float edge[ROWS][PANEL];
             UNROLLED for (int row = 0; row < ROWS; row++)
                 store_row(edge[row], &tile, row);
             for (Index row = 0; row < min(ROWS, end - pixel); row++)
@@ -196,7 +196,7 @@ INLINE const float *pack_gradient(const Direct *plan, Index begin, Index end, co
 /* Adds what pixels `begin` to `end` of a block give to one panel of the filter gradient. */
 OUTLINED void correlate_pixels(const Direct *plan, Index begin, Index end, const float *image,
                                const float *dy, Index width, float *share, Upcoming next[2]) {
-    float room[PART_PIXELS][PANEL] __attribute__((aligned(64)));
+    _Alignas(64) float room[PART_PIXELS][PANEL];
     const float *packed = pack_gradient(plan, begin, end, dy, width, room);
     for (Index d = 0; d < plan->depth; d += ROWS) {
         prefetch_some(&next[0]);

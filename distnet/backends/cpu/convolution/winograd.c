@@ -121,7 +121,7 @@ INLINE Index filter_point_step(Index channels) { return (channels + 1) * PANEL; 
 /* G w G' for one panel of output channels, into [POINTS][channels][PANEL]. */
 static void transform_filter(const Winograd *plan, const float *filter, float *points) {
     for (Index c = 0; c < plan->channels; c++) {
-        float taps[TAPS * TAPS][PANEL];
+        _Alignas(64) float taps[TAPS * TAPS][PANEL];
         for (int tap = 0; tap < TAPS * TAPS; tap++) {
             const float *from = filter + c * plan->filter_channel_step;
             from += tap * plan->filter_tap_step;
