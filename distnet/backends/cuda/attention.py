@@ -14,6 +14,7 @@ from distnet.backends.device import Settings
 from distnet.compiler.target import Call, Runner
 from distnet.graph.attention import Attention, AttentionGradient, packed, unpacked
 from distnet.graph.dtypes import DType
+from distnet.graph.generators import constant
 from distnet.graph.movement import broadcast_to, transpose
 from distnet.graph.node import Node, Op, Shape
 from distnet.graph.pointwise import apply, cast, where
@@ -46,7 +47,9 @@ class Problem(NamedTuple):
 class FusedPass(Op):
     """Forward: the result, followed by the bytes of the softmax's FP32 statistics.
 
-    Backward: the three gradients, from the operands, the forward node and the result's gradient.
+    Backward: the three gradients, from the operands, the forward node, the result's gradient, and
+    each sample's numbers of queries and of keys. Without those, cuDNN reads past the last key, and
+    gives NaN for a query whose scores are all far below zero.
     """
 
     problem: Problem
@@ -75,9 +78,9 @@ class FusedPass(Op):
         operands, (forward, *rest) = addresses[:count], addresses[count:]
         statistics = forward + problem.dtype.itemsize * math.prod(problem.result_shape)
         if self.is_backward:
-            incoming, by_query, workspace = rest
+            *inputs, by_query, workspace = rest
             sizes = [problem.dtype.itemsize * math.prod(shape) for shape in problem.shapes]
-            rest = [incoming, by_query, by_query + sizes[0], by_query + sum(sizes[:2]), workspace]
+            rest = [*inputs, by_query, by_query + sizes[0], by_query + sum(sizes[:2]), workspace]
         return executable.bind([*operands, forward, statistics, *rest])
 
 
@@ -112,7 +115,8 @@ def fused_form(node: Node, settings: Settings) -> Node | None:
     if not is_backward:
         return if_seeing(_heads_swapped(*unpacked(forward, [problem.result_shape])))
     incoming = _heads_swapped(if_seeing(node.inputs[0]))
-    backward = FusedPass(problem, True)(*operands, forward, incoming)
+    lengths = [constant(x.shape[2], x.shape[:1], DType.int32) for x in (query, key)]
+    backward = FusedPass(problem, True)(*operands, forward, incoming, *lengths)
     return packed(list(map(_heads_swapped, unpacked(backward, problem.shapes[:3]))))
 
 
@@ -140,7 +144,8 @@ def _graph(fused: FusedPass) -> Any:
     layouts += [(_layout(shape, swapped=False), stored) for shape in problem.shapes[3:]]
     layouts += [result, (_layout(problem.statistics_shape, swapped=False), types.FLOAT)]
     if fused.is_backward:
-        layouts += [result, *gradients]
+        counts = _layout((problem.shapes[0][0], 1, 1, 1), swapped=False), types.INT32
+        layouts += [result, counts, counts, *gradients]
     numbered = list(enumerate(layouts, start=1))
     first_output = len(layouts) - (3 if fused.is_backward else 2)
 
@@ -153,14 +158,14 @@ def _graph(fused: FusedPass) -> Any:
     if problem.shapes[3:]:
         options["bias"] = others.pop(0)
     if fused.is_backward:
-        outputs = graph.sdpa_backward(o=others[0], stats=others[1], dO=others[2], **options)
+        options |= zip(("o", "stats", "dO", "seq_len_q", "seq_len_kv"), others, strict=True)
+        outputs = graph.sdpa_backward(use_padding_mask=True, **options)
     else:
         outputs = graph.sdpa(generate_stats=True, **options)
     for output, (uid, layout) in zip(outputs, numbered[first_output:], strict=True):
         (lengths, strides), kind = layout
-        output.set_output(True).set_data_type(kind).set_dim(lengths).set_stride(strides).set_uid(
-            uid
-        )
+        output.set_output(True).set_uid(uid)
+        output.set_data_type(kind).set_dim(lengths).set_stride(strides)
     return graph
 
 

@@ -15,6 +15,9 @@ from distnet.graph.convolution import Convolution, ConvolutionPass, FilterGradie
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape
 
+# Earlier ones cannot build attention's backward pass on cuDNN 9.19, and later ones change the API.
+FRONTEND_VERSION = "1.27"
+
 _TYPE_NAMES = {
     DType.float16: "HALF",
     DType.bfloat16: "BFLOAT16",
@@ -127,6 +130,8 @@ def frontend() -> Any:
     finally:
         if hides_torch:
             del sys.modules["torch"]
+    if not cudnn.__version__.startswith(f"{FRONTEND_VERSION}."):
+        raise unusable(f"nvidia-cudnn-frontend is {cudnn.__version__}, not {FRONTEND_VERSION}")
     return cudnn
 
 
@@ -139,7 +144,8 @@ def new_graph(dtype: DType) -> tuple[Any, Any]:
     """An empty graph for operands of ``dtype``, and cuDNN's name for that type."""
     cudnn = frontend()
     stored, computed = (getattr(cudnn.data_type, _TYPE_NAMES[x]) for x in (dtype, dtype.wide))
-    graph = cudnn.pygraph(
+    # Its public graph is a layer of Python over this one, which chooses among engines of its own.
+    graph = cudnn._pybind_module.backend_graph(
         io_data_type=stored,
         intermediate_data_type=computed,
         compute_data_type=computed,
