@@ -1,4 +1,4 @@
-"""Reads many samples side by side, in threads: decoders and file reads let go of the GIL."""
+"""Reads many samples side by side, in threads, which wait for files or for decoding processes."""
 
 from __future__ import annotations
 
@@ -71,7 +71,8 @@ class Readers:
                 read()
         except BadSample as fault:
             return fault
-        self._finished += 1
+        finally:
+            self._finished += 1
         return None
 
 

@@ -10,10 +10,12 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from distnet.data.files.locations import open_file, read_bytes, reading
 from distnet.data.files.masks import COLOUR, whole_numbers
+from distnet.data.files.pictures.decoders import Decoders
 from distnet.data.files.source import Keys, Recipe, spread
 from distnet.data.samples import BadSample, Samples, Window, common_shape
 from distnet.errors import Refused
 from distnet.graph.node import Array, Shape
+from distnet.urls import is_url
 
 DEFAULT_SIDE = 256
 MOST_PIXELS = 80_000_000
@@ -21,6 +23,8 @@ SURVEYED_IMAGES = 256
 GREY_MODES = ("1", "L", "LA", "I", "F")
 # The EXIF orientations that exchange width and height.
 SIDEWAYS = (5, 6, 7, 8)
+
+_DECODERS = Decoders()
 
 
 def open_image(path: str, file: IO[bytes] | None = None) -> Image.Image:
@@ -126,11 +130,22 @@ class Images(Samples):
         return len(self._paths)
 
     def read(self, row: int, window: Window = ()) -> Array:
-        with reading(self._paths[row], "an image"):
-            pixels = fit_image(open_image(self._paths[row]), self._wanted, whole=self._is_whole)
-        return (
-            pixels[window] * np.float32(self._white / 255) if self._white != 255 else pixels[window]
-        )
+        pixels = np.empty(self.shape_of(row), np.uint8)
+        self._decode(self._paths[row], pixels)
+        if self._white == 255:
+            return pixels[window]
+        return pixels[window] * np.float32(self._white / 255)
+
+    def read_into(self, row: int, out: Array) -> None:
+        if self._white == 255 and out.dtype == np.uint8:
+            self._decode(self._paths[row], out)
+        else:
+            super().read_into(row, out)
+
+    def _decode(self, path: str, out: Array) -> None:
+        if is_url(path) or not _DECODERS.decode(path, self._is_whole, out):
+            with reading(path, "an image"):
+                out[...] = fit_image(open_image(path), out.shape, whole=self._is_whole)
 
     def place(self, row: int) -> str:
         return self._paths[row]
