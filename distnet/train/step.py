@@ -12,6 +12,7 @@ from distnet.comm.programs import load_program
 from distnet.errors import Failed
 from distnet.graph.collectives import Group
 from distnet.graph.node import Scope, scoped
+from distnet.optim.scaler import nan_unless_finite
 from distnet.tensor.buckets import LARGEST_BUCKET_BYTES, sum_over_ranks
 from distnet.tensor.context import using
 from distnet.tensor.jit import plan_step
@@ -26,7 +27,7 @@ from distnet.train.experiment import Experiment
 from distnet.train.room import refusal_for_memory
 from distnet.train.shares import shares_of
 
-# So many steps in a row may be skipped with no smaller loss scale left to try.
+# So many steps in a row may be skipped for a reason that no smaller loss scale can mend.
 MOST_STALLED = 10
 
 
@@ -37,7 +38,7 @@ class Metrics(NamedTuple):
     lr: float
     loss_scale: float
     stalled: float
-    """How many steps in a row have been skipped with the loss scale at its floor."""
+    """How many steps in a row have been skipped for the loss, or with its scale at the floor."""
 
 
 class TrainingStep:
@@ -104,7 +105,7 @@ class TrainingStep:
             return
         experiment, first = self._experiment, number - stalled + 1
         symptom = f"from step {first} on, every step has been skipped as not finite"
-        if experiment.scales_loss:
+        if experiment.scales_loss and metrics.loss_scale <= experiment.scaler.minimum:
             symptom += f", with the loss scale at its floor of {experiment.scaler.minimum:g}"
         raise Failed(
             f"Training diverged: {symptom}. The loss is {metrics.loss:g} at step {number}.\n"
@@ -195,7 +196,8 @@ class _Stages:
                 for (name, parameter), gradient in zip(parameters, gradients, strict=True)
             }
             is_taken = scaler.step(optimizer, named, F.concatenate(_flat([loss, *statistics])))
-            stalled = F.where(is_taken | (scaler.scale > scaler.minimum), 0, self._stalled + 1)
+            may_recover = (scaler.scale > scaler.minimum) & (nan_unless_finite(loss) == 0)
+            stalled = F.where(is_taken | may_recover, 0, self._stalled + 1)
             self._stalled.assign(stalled)
             self.metrics.assign(F.stack([loss, optimizer.rate(), scaler.scale, stalled]))
             self.number.assign(self.number + 1)

@@ -58,11 +58,12 @@ def test_the_step_and_the_layer_are_named(run_ranks, device, tmp_path, ranks, ov
     assert ("loss scale at its floor of 1" in result.stderr) == ("fp16" in overrides)
 
 
-def test_a_matrix_that_is_not_positive_definite_is_named(train, device):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_matrix_that_is_not_positive_definite_is_named(train, device, precision):
     class Factor(nn.Module):
         def __call__(self, x):
             return F.potrf(-(x.reshape(-1, 10, 1, 1) ** 2) - 1).reshape(-1, 10)
 
     model = nn.Sequential(F.flatten, nn.Linear(64, 10), Factor())
     with pytest.raises(dn.Failed, match=r"layer 2, in the forward pass.*not positive definite"):
-        train(f"device={device}", model=model)
+        train(f"device={device}", f"precision={precision}", model=model)
