@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, get_args
 
 from distnet.errors import Refused
 
 if TYPE_CHECKING:
     from distnet.backends.device import Device, Settings
+
+DeviceName = Literal["auto", "cuda", "opencl", "cpu"]
 
 
 def allowed_cores() -> set[int]:
@@ -68,4 +70,4 @@ def _open(
         from distnet.backends.opencl.session import session_on
 
         return OpenClDevice(settings, session_on(chosen, sharers))
-    raise Refused(f"{name!r} is not a device. Use auto, cuda, opencl or cpu.")
+    raise Refused(f"{name!r} is not a device. Use one of {', '.join(get_args(DeviceName))}.")

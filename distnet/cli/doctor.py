@@ -1,17 +1,16 @@
 """``distnet doctor``."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from distnet.backends import DeviceName
 from distnet.cli.arguments import AsJson
 from distnet.cli.ending import FAILED, ranks
 from distnet.cli.output import show_report
 from distnet.cli.workers import Launch, launching
 
-Device = Annotated[
-    Literal["auto", "cuda", "opencl", "cpu"], typer.Option(help="The device that ranks open.")
-]
+Device = Annotated[DeviceName, typer.Option(help="The device that ranks open.")]
 
 
 @launching

@@ -12,6 +12,7 @@ from pydantic import (
     PrivateAttr,
 )
 
+from distnet.backends import DeviceName
 from distnet.tensor.placement import default_group_size
 from distnet.train.config.components import Component
 from distnet.train.config.data_section import Data
@@ -162,7 +163,7 @@ class Config(Section):
     """Built with the total number of steps."""
     train: Train = Train.model_construct()
     checkpoint: Checkpoint = Checkpoint.model_construct()
-    device: Literal["auto", "cuda", "opencl", "cpu"] = "auto"
+    device: DeviceName = "auto"
     """With auto, CUDA if there is an NVIDIA GPU, and else the CPU."""
     precision: Literal["auto", "fp16", "bf16", "fp32"] = "auto"
     """With auto, fp16 on CUDA and fp32 elsewhere."""

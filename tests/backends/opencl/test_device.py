@@ -176,8 +176,9 @@ def test_a_missing_pyopencl_gives_the_install_command(run_ranks):
     assert 'pip install "distnet[opencl]"' in errors
 
 
-def test_a_missing_platform_gives_the_install_command(run_ranks, tmp_path):
+def test_a_missing_platform_gives_the_install_command(run_ranks, tmp_path, monkeypatch):
     pytest.importorskip("pyopencl")
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     no_drivers = {"OCL_ICD_VENDORS": str(tmp_path)}
     errors = run_ranks(1, "-m", "distnet", *TRAIN, code=2, env=no_drivers).stderr
     assert "apt-get install pocl-opencl-icd" in errors
