@@ -35,6 +35,7 @@ from benchmarks.harness import (
 )
 from benchmarks.loop import loop_samples_per_s
 from distnet.data.files import from_files
+from distnet.data.files.pictures.decoders import WORTH_A_PROCESS
 from distnet.data.reading import Readers
 from distnet.data.samples import as_samples
 from distnet.train.config.data_section import Feeding
@@ -106,6 +107,8 @@ def reading_speed(path: Path) -> float:
     rows = np.random.default_rng(0).permutation(len(samples)).tolist()
     reads = [functools.partial(samples.read_into, x, batch[x % len(batch)]) for x in rows]
     with closing(Readers(Feeding().worker_count(), timeout=60)) as readers:
+        # A warm-up, as the DataLoader gets, in which the decoding processes start.
+        readers.run(reads[: 2 * WORTH_A_PROCESS * readers.workers])
         started = time.perf_counter()
         readers.run(reads)
         return len(reads) / (time.perf_counter() - started)

@@ -27,7 +27,13 @@ def read_photo(path: str, height: int, width: int, channels: int) -> Image.Image
         scale = max(height / photo.height, width / photo.width)
         photo.draft(None, (math.ceil(photo.width * scale), math.ceil(photo.height * scale)))
         upright = ImageOps.exif_transpose(photo).convert("L" if channels == 1 else "RGB")
-    return ImageOps.fit(upright, (width, height), BILINEAR)
+    # Across and then down. ImageOps.fit picks its own order, which rounds differently.
+    scale = max(height / upright.height, width / upright.width)
+    left = max(0, upright.width - width / scale) / 2
+    top = max(0, upright.height - height / scale) / 2
+    columns = left, 0, upright.width - left, upright.height
+    narrowed = upright.resize((width, upright.height), BILINEAR, columns)
+    return narrowed.resize((width, height), BILINEAR, (0, top, width, upright.height - top))
 
 
 def model_input(photo: Image.Image, height: int, width: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from distnet.data.files.locations import open_file, read_bytes, reading
 from distnet.data.files.masks import COLOUR, whole_numbers
 from distnet.data.files.pictures.decoders import Decoders
+from distnet.data.files.pictures.scaling import Box, scaled
 from distnet.data.files.source import Keys, Recipe, spread
 from distnet.data.samples import BadSample, Samples, Window, common_shape
 from distnet.errors import Refused
@@ -87,10 +88,17 @@ def fit_image(image: Image.Image, shape: Shape, *, whole: bool = False) -> Array
     if scale <= 0.5:
         image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
     image = _plain(_upright(image), "L" if shape[2] == 1 else "RGB")
-    if image.size != (width, height):
-        resize = Image.Image.resize if whole else ImageOps.fit
-        image = resize(image, (width, height), Image.Resampling.BILINEAR)
-    return np.asarray(image).reshape(height, width, shape[2])
+    if image.size == (width, height):
+        return np.asarray(image).reshape(height, width, shape[2])
+    box = (0, 0, *image.size) if whole else _centre(image, width / height)
+    return scaled(image, box, width, height).reshape(height, width, shape[2])
+
+
+def _centre(image: Image.Image, ratio: float) -> Box:
+    """The largest box in the middle of an image whose width is ``ratio`` times its height."""
+    width, height = min(image.width, ratio * image.height), min(image.height, image.width / ratio)
+    left, top = (image.width - width) / 2, (image.height - height) / 2
+    return left, top, left + width, top + height
 
 
 def mask_values(image: Image.Image, place: str) -> Array:
