@@ -27,6 +27,9 @@ SMALL_MS = 0.05
 CANDIDATES = 8
 CANDIDATES_IF_SMALL = 24
 REPEATS_IF_SMALL = 6
+# For groups, the special kernels come first. The others can take seconds to load and to time.
+CANDIDATES_IF_GROUPED = 3
+FAR_BEHIND = 5
 
 # Of algorithms within this factor of the fastest, the one that needs least memory wins.
 AS_FAST = 1.02
@@ -97,6 +100,9 @@ class Convolutions:
         for count, executable in enumerate(itertools.islice(found, CANDIDATES_IF_SMALL), start=1):
             timed.append((self._time(problem, executable), executable))
             fastest = min(choice.milliseconds for choice, _ in timed)
+            is_far_behind = timed[-1][0].milliseconds > FAR_BEHIND * fastest
+            if is_far_behind and count >= CANDIDATES_IF_GROUPED and problem.op.geometry.groups > 1:
+                break
             if count >= CANDIDATES and fastest > SMALL_MS:
                 break
         if not timed:

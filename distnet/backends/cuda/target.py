@@ -21,7 +21,7 @@ from distnet.compiler.target import Call, Product, Runner, Target
 from distnet.errors import Refused
 from distnet.graph.attention import Attention, AttentionGradient
 from distnet.graph.collectives import Collective
-from distnet.graph.convolution import ConvolutionPass
+from distnet.graph.convolution import ConvolutionPass, InputGradient
 from distnet.graph.dtypes import DType
 from distnet.graph.fourier import Fourier
 from distnet.graph.indexing import ScatterAdd
@@ -76,8 +76,7 @@ class CudaTarget(Target):
         if algorithm == "expanded":
             return None
         if op.geometry.groups > 1:
-            is_ours = algorithm != "cudnn" and not self._cudnn(Problem(op, node.dtype), algorithm)
-            return direct_form(node) if is_ours else None
+            return None if algorithm == "cudnn" else self._grouped_form(node, op, algorithm)
         if not node.dtype.is_half:
             return None
         if compact := widening.without_gaps(node):
@@ -88,6 +87,12 @@ class CudaTarget(Target):
         return min(forms, key=functools.partial(self._cost, op, node.dtype, algorithm)).compute(
             node
         )
+
+    def _grouped_form(self, node: Node, op: ConvolutionPass, algorithm: str) -> Node | None:
+        # cuDNN has no depthwise kernel for this, and its general one takes five times as long.
+        has_gaps = isinstance(op, InputGradient) and max(op.geometry.stride) > 1
+        is_ours = has_gaps or not self._cudnn(Problem(op, node.dtype), algorithm)
+        return direct_form(node) if is_ours else None
 
     def claim(self, node: Node) -> Call | None:
         op = node.op
