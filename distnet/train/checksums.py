@@ -1,13 +1,15 @@
-"""Checksums by which a data set is known again: on another rank, or at another path."""
+"""Checksums by which data and a model's file are known again: on another rank or path."""
 
 from __future__ import annotations
 
 import zlib
+from pathlib import Path
 
 import numpy as np
 
 from distnet.data import Dataset
 from distnet.data.samples import as_samples
+from distnet.train.config.model_section import Model, file_of
 
 
 def all_in_memory(dataset: Dataset) -> str:
@@ -39,3 +41,12 @@ def glimpse(dataset: Dataset) -> str:
             ]
             checksum = zlib.crc32(inputs.read(row, tuple(window)).tobytes(), checksum)
     return f"{checksum:08x}"
+
+
+def model_name(model: Model | None) -> str:
+    """``model.name``, with a file's checksum in place of its folder."""
+    if model is None:
+        return "a model given in Python"
+    if (file := file_of(model.name)) is None:
+        return model.name
+    return f"{Path(model.name).name} with checksum {zlib.crc32(file.read_bytes()):08x}"

@@ -52,6 +52,8 @@ class Experiment:
     sampler: Sampler
     total_steps: int
     model: Module
+    model_name: str
+    """The same for a copy of the model's file in another folder."""
     shape: Shape
     """One input of the model."""
     optimizer: Optimizer
@@ -88,7 +90,7 @@ def prepare(source: Source, overrides: Iterable[str], model: Module | None = Non
         with using(seed=config.train.seed), refusing_bad_shapes(config):
             experiment = _assemble(config, ranks, device, reading.result(), model)
     config, dataset = experiment.config, experiment.dataset
-    require_uniform(ranks, config, device.name, dataset, experiment.model)
+    require_uniform(ranks, config, device.name, dataset, experiment.model, experiment.model_name)
     return replace(experiment, is_resident=fits_on(device, config, dataset, ranks))
 
 
@@ -156,6 +158,7 @@ def _assemble(
         precision=precision,
         dataset=dataset,
         glimpse=checksums.glimpse(dataset),
+        model_name=checksums.model_name(config.model),
         is_resident=False,
         readers=readers_for(config),
         sampler=sampler,

@@ -64,6 +64,7 @@ def details_of(experiment: Experiment, standing: Standing) -> dict[str, Any]:
         "config": experiment.config.as_sections(),
         "samples": checksums.training_samples(experiment.dataset),
         "glimpse": experiment.glimpse,
+        "model_name": experiment.model_name,
         "scales_loss": experiment.scales_loss,
         "standing": asdict(standing),
     }
@@ -132,8 +133,12 @@ def _written_config(folder: RunFolder) -> dict[str, Any]:
 def _changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]:
     if not earlier["config"]:
         return []
+    sections, model = dict(earlier["config"]), experiment.config.model
+    # A model's file may have moved, as it does with each `ray job submit`.
+    if model and earlier.get("model_name") == experiment.model_name:
+        sections["model"] = {**sections["model"], "name": model.name}
     # A trip through JSON gives both sides the same types.
-    both = with_new_options(earlier["config"], experiment.config), experiment.config.as_sections()
+    both = with_new_options(sections, experiment.config), experiment.config.as_sections()
     before, now = json.loads(json.dumps(both, default=str))
     changes = changes_to_result(before, now)
     samples = checksums.training_samples(experiment.dataset)

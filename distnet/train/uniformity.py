@@ -22,7 +22,12 @@ MOST_DIFFERENCES_SHOWN = 4
 
 
 def require_uniform(
-    ranks: Communicator, config: Config, device: str, dataset: Dataset, model: Module
+    ranks: Communicator,
+    config: Config,
+    device: str,
+    dataset: Dataset,
+    model: Module,
+    model_name: str,
 ) -> None:
     """All ranks call this together, and all raise `Refused` if they differ."""
     if ranks.size == 1:
@@ -30,7 +35,8 @@ def require_uniform(
     settings = dict(_flattened(yaml.safe_load(config.as_yaml())))
     own = {"the distnet version": distnet.__version__}
     own |= {key: str(value) for key, value in settings.items() if key not in PLACES}
-    own |= {"device": device, "the data": checksums.all_in_memory(dataset)}
+    own |= {"model.name": model_name, "device": device}
+    own |= {"the data": checksums.all_in_memory(dataset)}
     own |= {f"the shape of {name}": str(x.shape) for name, x in model.variables().items()}
     first = ranks.broadcast_object(own)
     keys = dict.fromkeys([*first, *own])

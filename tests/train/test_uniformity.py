@@ -30,3 +30,14 @@ def test_the_difference_is_shown(run_ranks, tmp_path, change, difference):
     errors = run_ranks(2, "-c", ONE_DIFFERS.format(change=change), *command, code=2).stderr
     assert errors.count(difference.format(__version__)) == 1
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("edit", "code"), [("", 0), ("VERSION = 2", 2)])
+def test_model_files_are_compared_by_content_and_not_by_folder(run_ranks, tmp_path, edit, code):
+    for folder, ending in {"near": "", "far": edit}.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "net.py").write_text(f"from distnet.models import mlp\n{ending}")
+    program = ONE_DIFFERS.format(change="sys.argv[-1] = 'model=far/net.py:mlp'")
+    command = "train", "digits.yaml", "device=cpu", "train.steps=2", "model=near/net.py:mlp"
+    errors = run_ranks(2, "-c", program, *command, code=code).stderr
+    assert ("model.name is net.py:mlp with checksum" in errors) == bool(edit)
