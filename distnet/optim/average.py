@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from distnet import functions as F
-from distnet.tensor.tensor import Tensor
 from distnet.tensor.trace import Trace, active_trace
-from distnet.tensor.variable import Variable
+from distnet.tensor.variable import Variable, assigned
 
 
 class MovingAverage:
@@ -31,10 +30,8 @@ class MovingAverage:
         """Take in the values that the parameters will have when the step of ``trace`` ends."""
         share = F.where(self._count > 0, 1 - self._decay, 1.0)
         for name, parameter in self._parameters.items():
-            storage = parameter.node.op.storage  # type: ignore[attr-defined]
-            latest = Tensor.of(trace.assignments.get(storage, parameter.node))
             average = self._averages[name]
-            average.assign(average + share * (latest - average))
+            average.assign(average + share * (assigned(parameter, trace) - average))
         self._count.assign(self._count + 1)
 
     @contextmanager

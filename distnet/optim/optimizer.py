@@ -14,8 +14,8 @@ from distnet.optim.schedules import Schedule
 from distnet.optim.settings import check_ranges, settings_by_name
 from distnet.tensor.context import context
 from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import as_one_step
-from distnet.tensor.variable import Variable
+from distnet.tensor.trace import Trace, as_one_step
+from distnet.tensor.variable import Variable, assigned
 
 Factor = Callable[[Tensor], Tensor]
 """From the step number to the factor on the learning rate: a `Schedule`, or any such function."""
@@ -90,6 +90,7 @@ class Optimizer:
                 for name, parameter in self.parameters.items()
             }
             self.apply(clipped(widened, self.clip_value, self.clip_norm), self._rates())
+            self._hold_finished(trace)
             if self._average:
                 self._average.follow(trace)
             self.advance()
@@ -124,6 +125,13 @@ class Optimizer:
         self.state |= {f"{kind}.{name}": variable for name, variable in made.items()}
         return made
 
+    def _hold_finished(self, trace: Trace) -> None:
+        """A rate of 0 would not stop a velocity, or a rescaling."""
+        for name, parameter in self.parameters.items():
+            if (until := self.settings[name]["until"]) is not None:
+                moved = assigned(parameter, trace)
+                parameter.assign(F.where(self._is_before(until), moved, parameter))
+
     def _rates(self) -> dict[str, Tensor]:
         """Each parameter's learning rate. Those with equal settings share one computation."""
         keys = {name: (own["lr"], own["until"]) for name, own in self.settings.items()}
@@ -137,12 +145,19 @@ class Optimizer:
             return F.zeros(())
         if self.schedule is None:
             return F.full((), 1)
-        step = self.steps if (given := context().step) is None else given
         if until is None:
-            return tensor(self.schedule(step), DType.float32)
+            return tensor(self.schedule(self._step), DType.float32)
+        return F.where(self._is_before(until), self.schedule(self._step / until), 0)
+
+    def _is_before(self, until: float) -> Tensor:
+        if until == 0:
+            return tensor(False)
         assert isinstance(self.schedule, Schedule)
-        hurried = step / until
-        return F.where(hurried < self.schedule.total_steps, self.schedule(hurried), 0)
+        return self._step / until < self.schedule.total_steps
+
+    @property
+    def _step(self) -> Tensor:
+        return self.steps if (given := context().step) is None else given
 
     def _check(self, gradients: Mapping[str, Tensor]) -> None:
         if odd := sorted(self.parameters.keys() ^ gradients.keys()):

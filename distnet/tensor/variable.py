@@ -16,7 +16,7 @@ from distnet.graph.pointwise import cast
 from distnet.tensor.context import context
 from distnet.tensor.storage import Storage
 from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import Average, as_one_step
+from distnet.tensor.trace import Average, Trace, as_one_step
 
 Initializer = Callable[[np.random.Generator, Shape], Array]
 
@@ -85,6 +85,11 @@ class Parameter(Variable):
             return
         key = [seed % 2**64, zlib.crc32(name.encode())]
         self._storage.write(lambda: np.asarray(initializer(np.random.default_rng(key), shape)))
+
+
+def assigned(variable: Variable, trace: Trace) -> Tensor:
+    """The value that ``variable`` will have when the step ends, by its assignments so far."""
+    return Tensor.of(trace.assignments.get(variable._storage, variable.node))
 
 
 def _value_of(start: Tensor) -> Array:

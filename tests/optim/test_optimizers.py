@@ -1,5 +1,8 @@
 """Optimizers take the steps that PyTorch's take."""
 
+from functools import partial
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -125,6 +128,19 @@ def test_a_group_with_until_runs_the_whole_schedule_early_and_then_stays():
     moves = np.diff(path, axis=0, prepend=0).T
     np.testing.assert_allclose(moves[0], [1, 0.8, 0.6, 0.4, 0, 0, 0, 0], atol=1e-6)
     np.testing.assert_allclose(moves[1], np.arange(10, 2, -1) / 10, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "make", [*optim.OPTIMIZERS.values(), partial(optim.SGD, rate_in_velocity=True)]
+)
+def test_nothing_moves_a_group_after_its_until(make):
+    optimizer = make(parameters(), optim.constant(4), groups=[{"match": "layer.*", "until": 0.5}])
+    path = [values(optimizer.parameters)]
+    for seed in range(4):
+        optimizer.update(draw(seed))
+        path.append(values(optimizer.parameters))
+    for name, wanted in {"layer.weight": [1, 1, 0, 0], "gain": [1, 1, 1, 1]}.items():
+        assert [(old[name] != new[name]).any() for old, new in pairwise(path)] == wanted
 
 
 def test_the_rate_follows_the_contexts_step_or_else_the_optimizers_own():
