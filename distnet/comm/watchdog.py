@@ -20,8 +20,7 @@ from distnet.comm.processes import Process
 from distnet.comm.verdicts import Judge, Verdict
 
 JUDGE = 0
-POLL_SECONDS = 0.1
-POLLS_PER_HEARTBEAT = 2
+POLL_SECONDS = 0.2
 SHORTEST_TIMEOUT = 1.0
 # A longer gap means that this process was suspended, most likely along with all the others.
 LONGEST_TICK_SECONDS = 0.5
@@ -90,13 +89,11 @@ class Watchdog:
             self._abort(_Ending(1, f"The watchdog failed.\n{traceback.format_exc()}"))
 
     def _watch(self) -> None:
-        now, last_tick, polls = 0.0, time.monotonic(), 0
+        now, last_tick = 0.0, time.monotonic()
         while not self._is_closing.wait(POLL_SECONDS):
             tick = time.monotonic()
             now, last_tick = now + min(tick - last_tick, LONGEST_TICK_SECONDS), tick
-            if polls % POLLS_PER_HEARTBEAT == 0:
-                self._send_heartbeat(now)
-            polls += 1
+            self._send_heartbeat(now)
             self._receive(now)
             if self._ending:
                 self._conclude(self._ending)
@@ -106,7 +103,7 @@ class Watchdog:
         farewells = [self._mpi.isend(_Farewell(), rank) for rank in self._recipients]
         while self._senders:
             self._receive(now)
-            time.sleep(POLL_SECONDS / 50)
+            time.sleep(POLL_SECONDS / 100)
         MPI.Request.waitall([*self._heartbeats_sent.values(), *farewells])
 
     def _send_heartbeat(self, now: float) -> None:
@@ -174,7 +171,7 @@ class Watchdog:
         sending, deadline = self._mpi.isend(message, rank), time.monotonic() + REPLY_SECONDS
         while time.monotonic() < deadline:
             sending.Test()
-            time.sleep(POLL_SECONDS / 10)
+            time.sleep(POLL_SECONDS / 20)
 
     def _abort(self, ending: _Ending) -> NoReturn:
         # Taken for good, so that no other thread of this process reports as well.
