@@ -96,7 +96,9 @@ def _launch(turn: Turn, kernels: Mapping[Task, Kernel], layout: Layout) -> Launc
     launch.operands = tuple(place for kernel in launch.kernels for place in kernel.operands)
     if task.product:
         product, _ = task.product
-        launch.name, launch.scope = "fused product", product.scope
+        launch.name = "fused product"
+        if product.scope.backward == node.scope.backward:
+            launch.scope = product.scope
         launch.flops = product.op.flops(product)
     elif len(turn.tasks) == 1:
         launch.name = "reduction" if launch.kernels[0].code.totals else "pointwise"

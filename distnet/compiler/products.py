@@ -17,6 +17,12 @@ from distnet.graph.convolution import Convolution, InputGradient
 from distnet.graph.matmul import Matmul
 from distnet.graph.node import Node
 
+# Later readers compute a product again if its operand is this much smaller than its result, the
+# arithmetic is little, and the result is too large for the cache.
+LEAST_WIDENING = 4
+DEEPEST_REPEATED = 128
+SMALLEST_REPEATED = 2**26
+
 
 def as_product(node: Node) -> Product | None:
     """Whether ``node`` is one plain product, as is a convolution of single pixels."""
@@ -34,39 +40,66 @@ def as_product(node: Node) -> Product | None:
 def absorb_products(
     tasks: Sequence[Task], producers: Mapping[Node, set[Task]], target: Target
 ) -> set[Task]:
-    """Give products to their first readers. Returns the library tasks that are no longer needed."""
+    """Give products to their readers. Returns the library tasks that are no longer needed."""
     followers: dict[Task, list[Task]] = defaultdict(list)
     for task in tasks:
         for need in task.needs:
             followers[need].append(task)
 
-    absorbed = set()
+    absorbed = []
     for task in tasks:
         if task.call is None or task.call.product is None:
             continue
-        (node,), product = task.nodes, task.call.product
         reader, *others = followers[task]
-        results_read = [source for source in reader.reads if task in producers[source]]
-        if reader.call or reader.product or results_read != [node] or not reader.reads[node]:
-            continue
         # The others will wait for the reader, which must not make them wait for anything more.
         if others and not task.comes_after(reader.needs - {task}):
             continue
-        tiling = choose_tiling(reader, computed_nodes(reader), target)
-        if (tiling.columns, tiling.lanes) != (node.shape[-1], target.vector_lanes):
-            continue
-        if tiling.folds_lanes:
-            continue
+        if _can_compute(reader, task, producers, target):
+            absorbed.append(task)
+            _give(reader, task)
+            reader.needs.remove(task)
+            for other in others:
+                other.needs.remove(task)
+                other.wait_for({reader})
 
-        absorbed.add(task)
-        reader.product = node, product
-        del reader.reads[node]
-        reader.reads |= task.reads
-        reader.needs.remove(task)
-        reader.wait_for(task.needs)
-        if others:
-            reader.nodes.append(node)
+    # A kernel computes one product. It gains more as a first reader, so those have been served.
+    for task in absorbed:
+        reader, *others = followers[task]
+        (node,), is_read = task.nodes, False
         for other in others:
-            other.needs.remove(task)
-            other.wait_for({reader})
-    return absorbed
+            if _is_worth_repeating(task) and _can_compute(other, task, producers, target):
+                _give(other, task)
+            else:
+                is_read = True
+        if is_read:
+            reader.nodes.append(node)
+    return set(absorbed)
+
+
+def _can_compute(
+    kernel: Task, task: Task, producers: Mapping[Node, set[Task]], target: Target
+) -> bool:
+    """Whether ``kernel`` needs the product of ``task`` tile by tile, and in no other way."""
+    (node,) = task.nodes
+    results_read = [source for source in kernel.reads if task in producers[source]]
+    if kernel.call or kernel.product or results_read != [node] or not kernel.reads[node]:
+        return False
+    tiling = choose_tiling(kernel, computed_nodes(kernel), target)
+    has_rows_of_it = (tiling.columns, tiling.lanes) == (node.shape[-1], target.vector_lanes)
+    return has_rows_of_it and not tiling.folds_lanes
+
+
+def _is_worth_repeating(task: Task) -> bool:
+    (node,) = task.nodes
+    depth = node.inputs[0].shape[-1]
+    is_widening = node.shape[-1] >= LEAST_WIDENING * depth
+    return is_widening and depth <= DEEPEST_REPEATED and node.nbytes >= SMALLEST_REPEATED
+
+
+def _give(kernel: Task, task: Task) -> None:
+    assert task.call and task.call.product
+    (node,) = task.nodes
+    kernel.product = node, task.call.product
+    del kernel.reads[node]
+    kernel.reads |= task.reads
+    kernel.wait_for(task.needs)

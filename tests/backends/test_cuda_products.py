@@ -60,6 +60,15 @@ def calls_of(plan):
     return [launch.name for launch in plan.launches if launch.call]
 
 
+@pytest.mark.parametrize(("depth", "times", "stored"), [(64, 3, False), (128, 1, True)])
+def test_a_widening_product_is_computed_again_rather_than_stored(depth, times, stored):
+    shapes = [(64, 56, 56, depth), (256, 1, 1, depth)]
+    plan = planned(lambda x, w: F.relu(F.batch_norm(F.conv(x, w))), shapes, "fp16", Settings())
+    forward = [x for x in plan.launches if x.kernels and x.kernels[0].code.product]
+    forward = [x for x in forward if x.kernels[0].code.product.is_right_transposed]
+    assert (len(forward), bool(forward[0].kernels[0].code.stores)) == (times, stored)
+
+
 CONVOLUTION = [(16, 20, 20, 16), (24, 3, 3, 16)]
 
 

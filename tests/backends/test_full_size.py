@@ -7,6 +7,7 @@ from torch.nn import functional as T
 
 import distnet as dn
 from distnet import functions as F
+from distnet.compiler import products
 from tests.functions.cases.case import channels_first
 
 # The relative L2 error allowed. TF32 would give 3e-4.
@@ -68,6 +69,7 @@ CASES = {
     "batch norm of 520": normalised((9, 7, 7, 520)),
     "single pixels": normalised_pixels((8, 28, 28, 64), 256),
     "single pixels, ragged": normalised_pixels((7, 23, 25, 72), 136),
+    "single pixels, ragged and widening": normalised_pixels((7, 23, 25, 40), 168),
     "single pixels in groups": normalised_pixels((12, 15, 15, 256), 128, groups=3),
     "skipping single pixels": convolution((8, 29, 30, 256), (128, 1, 1, 256), stride=2),
     "shallow product": (F.linear, T.linear, [(4099, 200), (136, 200), (136,)]),
@@ -80,7 +82,8 @@ CASES = {
 
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize(("ours", "theirs", "shapes"), CASES.values(), ids=CASES)
-def test_value_and_gradients_match_pytorch(ours, theirs, shapes, precision, device):
+def test_value_and_gradients_match_pytorch(ours, theirs, shapes, precision, device, monkeypatch):
+    monkeypatch.setattr(products, "SMALLEST_REPEATED", 0)
     random = np.random.default_rng(0)
 
     def draw(shape):
