@@ -35,7 +35,6 @@ from benchmarks.harness import (
 )
 from benchmarks.loop import loop_samples_per_s
 from distnet.data.files import from_files
-from distnet.data.files.pictures.decoders import WORTH_A_PROCESS
 from distnet.data.reading import Readers
 from distnet.data.samples import as_samples
 from distnet.train.config.data_section import Feeding
@@ -105,13 +104,17 @@ def reading_speed(path: Path) -> float:
     samples = as_samples(from_files(path=str(path)).train.inputs)
     batch = np.zeros((256, *samples.shape), samples.dtype)
     rows = np.random.default_rng(0).permutation(len(samples)).tolist()
-    reads = [functools.partial(samples.read_into, x, batch[x % len(batch)]) for x in rows]
     with closing(Readers(Feeding().worker_count(), timeout=60)) as readers:
+        reads = [
+            functools.partial(samples.read_run, rows[first:][run], batch[run])
+            for first in range(0, len(rows) - len(batch) + 1, len(batch))
+            for run in readers.runs(samples, len(batch))
+        ]
         # A warm-up, as the DataLoader gets, in which the decoding processes start.
-        readers.run(reads[: 2 * WORTH_A_PROCESS * readers.workers])
+        readers.run(reads)
         started = time.perf_counter()
         readers.run(reads)
-        return len(reads) / (time.perf_counter() - started)
+        return (len(rows) - len(rows) % len(batch)) / (time.perf_counter() - started)
 
 
 def reading(folder: Path, count: int) -> None:

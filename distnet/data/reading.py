@@ -30,6 +30,11 @@ class Readers:
         self._is_closed = False
         self._finished = 0
 
+    def runs(self, samples: Samples, count: int) -> list[slice]:
+        """Cut ``count`` places into runs for `Samples.read_run`, with work for every thread."""
+        length = max(1, min(samples.run_length, count // self.workers))
+        return [slice(first, min(first + length, count)) for first in range(0, count, length)]
+
     def start(self, reads: Sequence[Read]) -> Callable[[], BadSample | None]:
         """Begin ``reads``. The result waits for them, and gives the first one's fault, if any."""
         if self._pool is None:

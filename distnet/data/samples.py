@@ -30,6 +30,8 @@ class Samples(ABC):
     """The shape of one sample, with 0 for an axis along which they differ."""
     dtype: np.dtype
     """uint8 or float32 for inputs, and uint8 or int32 for masks."""
+    run_length = 1
+    """How many samples `read_run` reads faster together than apart."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -48,6 +50,11 @@ class Samples(ABC):
     def read_into(self, row: int, out: Array) -> None:
         """Put a whole sample in ``out``, which is contiguous."""
         out[...] = self.read(row)
+
+    def read_run(self, rows: Sequence[int], out: Array) -> None:
+        """Put whole samples in the rows of ``out``."""
+        for place, row in enumerate(rows):
+            self.read_into(row, out[place, ...])
 
     def subset(self, rows: Array) -> Samples:
         """The samples with these numbers, in their order."""
@@ -119,7 +126,7 @@ class Joined(Samples):
 class _Subset(Samples):
     def __init__(self, whole: Samples, rows: Array) -> None:
         self._whole, self._rows = whole, rows
-        self.shape, self.dtype = whole.shape, whole.dtype
+        self.shape, self.dtype, self.run_length = whole.shape, whole.dtype, whole.run_length
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -135,6 +142,9 @@ class _Subset(Samples):
 
     def read_into(self, row: int, out: Array) -> None:
         self._whole.read_into(int(self._rows[row]), out)
+
+    def read_run(self, rows: Sequence[int], out: Array) -> None:
+        self._whole.read_run([int(self._rows[row]) for row in rows], out)
 
 
 def as_samples(values: Array | Samples) -> Samples:

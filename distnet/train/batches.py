@@ -17,7 +17,7 @@ from distnet.tensor.placement import Placement
 from distnet.tensor.tensor import Tensor, tensor
 from distnet.tensor.variable import Variable
 from distnet.train.experiment import Experiment
-from distnet.train.supplies import Fill, Resident, Stream, parts_of, whole_sample
+from distnet.train.supplies import Fill, Resident, Stream, parts_of, whole_samples
 from distnet.train.targets import normalized
 
 
@@ -104,9 +104,10 @@ class TrainingBatches:
     def _fills(self, step: int) -> list[Fill]:
         numbers = self._sampler.indices(step)[self._share].tolist()
         if not self._experiment.dataset.description.patch:
-            return [whole_sample(self._parts, row) for row in numbers]
+            return whole_samples(self._parts, numbers, self._experiment.readers)
         epoch = step // self._sampler.steps_per_epoch
-        return [functools.partial(self._read_patch, self._corners, epoch, x) for x in numbers]
+        read = functools.partial(self._read_patch, self._corners, epoch)
+        return [Fill(place, functools.partial(read, x)) for place, x in enumerate(numbers)]
 
     @functools.cached_property
     def _corners(self) -> RandomCorners:

@@ -29,7 +29,7 @@ from distnet.tensor.jit import trace_step
 from distnet.tensor.tensor import Tensor
 from distnet.tensor.variable import Variable
 from distnet.train.config.components import Component
-from distnet.train.supplies import Fill, Resident, Stream, whole_sample
+from distnet.train.supplies import Fill, Resident, Stream, whole_samples
 from distnet.train.targets import checked_outputs, losses_of, normalized, weights_of
 
 # The host reads a batch's outputs once this many later ones are queued behind it.
@@ -156,8 +156,10 @@ class Inference:
         size = self._predictor.batch_size
         batch = slice(number * size, (number + 1) * size)
         if self._predictor.description.patch:
-            return [functools.partial(self._read_window, *x) for x in self._windows[batch]]
-        return [whole_sample(self._parts, row) for row in range(len(self._parts[0]))[batch]]
+            reads = [functools.partial(self._read_window, *x) for x in self._windows[batch]]
+            return [Fill(place, read) for place, read in enumerate(reads)]
+        rows = range(len(self._parts[0]))[batch]
+        return whole_samples(self._parts, rows, self._predictor.readers)
 
     @functools.cached_property
     def _windows(self) -> list[tuple[int, Corner]]:

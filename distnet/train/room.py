@@ -12,6 +12,8 @@ from distnet.train.experiment import Experiment
 
 # Memory is not quite in proportion to the samples, and others may want some too.
 CAUTION = 0.85
+# An allocation that fails midway finds little left, however near the whole came to fitting.
+LEAST_SHARE = 0.25
 
 
 def refusal_for_memory(
@@ -22,7 +24,8 @@ def refusal_for_memory(
     problem = f"A step with {held.count} samples at once does not fit. {error}"
     size, group_size = held.count, held.group_size
     while size > 1:
-        size = max(1, int(size * CAUTION * min(1, error.free / error.needed)))
+        share = max(LEAST_SHARE, min(1, error.free / error.needed))
+        size = max(1, int(size * CAUTION * share))
         if size < group_size:
             group_size = max(n for n in range(1, size + 1) if held.batch_size % n == 0)
         size -= size % group_size

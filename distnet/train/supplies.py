@@ -22,12 +22,16 @@ from distnet.graph.node import Array, Shape
 from distnet.tensor.storage import Storage
 from distnet.tensor.tensor import Tensor
 
-Fill = Callable[..., None]
-"""Reads one sample's parts into the arrays that it is given."""
-
 # One batch is being copied, one is next, and the others are being read.
 BATCHES_IN_FLIGHT = 4
 SHARED_BYTES = 2**25
+
+
+class Fill(NamedTuple):
+    """``read`` is given these ``places`` of a batch's inputs and of its labels, and fills them."""
+
+    places: int | slice
+    read: Callable[..., None]
 
 
 def parts_of(split: Split, rows: range | None = None) -> list[Samples]:
@@ -54,12 +58,12 @@ def nbytes_of(parts: Sequence[Samples]) -> int:
     return sum(len(part) * math.prod(part.shape) * part.dtype.itemsize for part in parts)
 
 
-def whole_sample(parts: Sequence[Samples], row: int) -> Fill:
-    def fill(*outs: Array) -> None:
+def whole_samples(parts: Sequence[Samples], rows: Sequence[int], readers: Readers) -> list[Fill]:
+    def read(run: slice, *outs: Array) -> None:
         for part, out in zip(parts, outs, strict=True):
-            part.read_into(row, out)
+            part.read_run(rows[run], out)
 
-    return fill
+    return [Fill(run, functools.partial(read, run)) for run in readers.runs(parts[0], len(rows))]
 
 
 class Resident:
@@ -96,7 +100,8 @@ def _read_together(part: Samples, readers: Readers, ranks: comm.Communicator) ->
     own = np.zeros((each, *part.shape), part.dtype)
     for start in range(0, len(part), block):
         rows = range(len(part))[start + each * ranks.rank :][:each]
-        reads = [functools.partial(part.read_into, x, own[x - rows.start, ...]) for x in rows]
+        runs = readers.runs(part, len(rows))
+        reads = [functools.partial(part.read_run, rows[run], own[run]) for run in runs]
         with ranks.agreed(), comm.busy("reading the data"):
             readers.run(reads)
         ranks.all_gather(own, out=whole[start : start + block])
@@ -186,7 +191,7 @@ class Stream:
 
     def _read_into(self, inboxes: list[Inbox], number: int) -> None:
         reads = [
-            functools.partial(fill, *(inbox.array[place, ...] for inbox in inboxes))
-            for place, fill in enumerate(self._fills(number))
+            functools.partial(read, *(inbox.array[places, ...] for inbox in inboxes))
+            for places, read in self._fills(number)
         ]
         self._coming.append(_Coming(number, inboxes, functools.cache(self._readers.start(reads))))

@@ -41,7 +41,7 @@ def read(monkeypatch):
 
         def read_all(images):
             out = np.zeros((len(images), *images.shape), images.dtype)
-            readers.run([partial(images.read_into, row, out[row]) for row in range(len(images))])
+            readers.run([partial(images.read_run, range(len(images)), out)])
             return out, set(decoding_processes()) - earlier
 
         yield read_all
@@ -57,12 +57,18 @@ def test_a_process_gives_the_same_pixels(paths, read, target, monkeypatch):
     np.testing.assert_array_equal(found, wanted)
 
 
+def test_more_images_than_one_request_holds_keep_their_order(paths, read):
+    order = np.random.default_rng(0).integers(2, size=2 * decoders.LONGEST_RUN + 3)
+    wanted = np.array([fit_image(open_image(path), SHAPE) for path in paths])[order]
+    np.testing.assert_array_equal(read(Images(paths, {"shape": SHAPE}).subset(order))[0], wanted)
+
+
 def test_a_damaged_image_is_named_and_the_process_goes_on(paths, read, here):
     images = Images(paths, {"shape": SHAPE})
     _, processes = read(images)
     (here / "cut.jpg").write_bytes((here / paths[0]).read_bytes()[:-20])
     with pytest.raises(BadSample, match=r"Cannot read cut\.jpg as an image"):
-        read(Images(["cut.jpg"], {"shape": SHAPE}))
+        read(Images([*paths, "cut.jpg"], {"shape": SHAPE}))
     assert read(images)[1] == processes
 
 
@@ -70,6 +76,7 @@ def test_a_killed_process_costs_no_sample_and_is_replaced(paths, read):
     images = Images(paths, {"shape": SHAPE})
     wanted, [killed] = read(images)
     os.kill(killed.pid, signal.SIGUSR1)
+    np.testing.assert_array_equal(read(images)[0], wanted)
     found, [replacement] = read(images)
     np.testing.assert_array_equal(found, wanted)
     assert replacement != killed

@@ -131,7 +131,9 @@ class Convolutions:
             try:
                 self._scratch[name] = cupy.cuda.Memory(nbytes)
             except runtime.CUDARuntimeError as error:
-                raise OutOfMemory(nbytes, free_bytes()) from error
+                needed = nbytes + sum(memory.size for memory in self._scratch.values())
+                self.release_scratch()
+                raise OutOfMemory(needed, free_bytes()) from error
             if nbytes:
                 runtime.memset(self._scratch[name].ptr, FILLER, nbytes)
         return self._scratch[name].ptr

@@ -96,8 +96,7 @@ def _blocks(samples: Samples, step: int, pool: Executor, ahead: int) -> Iterator
 
 def _read(samples: Samples, rows: Sequence[int]) -> tuple[int, Array]:
     block = np.empty((len(rows), *samples.shape_of(rows[0])), samples.dtype)
-    for row, out in zip(rows, block, strict=True):
-        samples.read_into(row, out)
+    samples.read_run(rows, block)
     return rows[0], block
 
 

@@ -4,6 +4,7 @@ The threads of one process reach about a thousand images a second, on any number
 take turns at the interpreter's lock many times for each image, and at the process's page tables.
 """
 
+import math
 import mmap
 import os
 import pickle
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,12 +22,14 @@ import numpy as np
 
 from distnet.data.files.locations import reading
 from distnet.data.samples import BadSample
-from distnet.graph.node import Array
+from distnet.graph.node import Array, Shape
 
 # A thread decodes this many by itself, in about the time that a process takes to start.
 WORTH_A_PROCESS = 64
 # Larger images spend so long in Pillow's own code that threads do as well.
 SHARED_BYTES = 2**22
+# Each request wakes two processes and takes turns at the lock, so it names several images.
+LONGEST_RUN = 16
 DECODED, NOT_DECODED = b"1", b"0"
 SETTINGS = {
     # Otherwise the C library hands each image's memory back, and the next one faults it in again.
@@ -35,6 +39,11 @@ SETTINGS = {
 }
 
 
+def run_length(shape: Shape) -> int:
+    """How many images of this shape to ask for at once."""
+    return max(1, min(LONGEST_RUN, SHARED_BYTES // math.prod(shape)))
+
+
 class Decoders(threading.local):
     """A process for each reading thread that takes many images. It ends with its thread."""
 
@@ -42,18 +51,18 @@ class Decoders(threading.local):
         self._asked = 0
         self._decoder: _Decoder | None = None
 
-    def decode(self, path: str, whole: bool, out: Array) -> bool:
-        """Put a local file's `fit_image` in ``out``, or leave it and its errors to the caller."""
+    def decode(self, paths: Sequence[str], whole: bool, out: Array) -> bool:
+        """Put local files' `fit_image` in ``out``, or leave them and their errors to the caller."""
         if out.nbytes > SHARED_BYTES or threading.current_thread() is threading.main_thread():
             return False
-        self._asked += 1
+        self._asked += len(paths)
         try:
-            if self._decoder is None and self._asked % WORTH_A_PROCESS == 0:
+            if self._decoder is None and self._asked >= WORTH_A_PROCESS:
                 self._decoder = _Decoder()
-            return self._decoder is not None and self._decoder.decode(path, whole, out)
+            return self._decoder is not None and self._decoder.decode(paths, whole, out)
         except OSError:
             # Slurm's warning of a time limit, for one, ends it.
-            self._decoder = None
+            self._decoder, self._asked = None, 0
             return False
 
 
@@ -72,14 +81,14 @@ class _Decoder:
                 stdout=subprocess.PIPE,
                 pass_fds=[shared.fileno()],
                 env=os.environ | SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,
+                process_group=0,
             )
         weakref.finalize(self, _end, self._process)
 
-    def decode(self, path: str, whole: bool, out: Array) -> bool:
+    def decode(self, paths: Sequence[str], whole: bool, out: Array) -> bool:
         requests, verdicts = self._process.stdin, self._process.stdout
         assert requests and verdicts
-        pickle.dump((os.fspath(Path(path).absolute()), out.shape, whole), requests)
+        pickle.dump((os.fspath(Path.cwd()), paths, out.shape, whole), requests)
         if not (verdict := verdicts.read(1)):
             raise BrokenPipeError
         # Unlike NumPy, a memoryview copies without letting go of the interpreter's lock.
@@ -100,11 +109,14 @@ def serve(descriptor: int) -> None:
     shared = mmap.mmap(descriptor, 0)
     while True:
         try:
-            path, shape, whole = pickle.load(sys.stdin.buffer)
+            folder, paths, shape, whole = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
-        pixels, verdict = np.ndarray(shape, np.uint8, shared), NOT_DECODED
-        with suppress(BadSample), reading(path):
-            pixels[...] = fit_image(open_image(path), shape, whole=whole)
+        verdict = NOT_DECODED
+        with suppress(BadSample):
+            for path, pixels in zip(paths, np.ndarray(shape, np.uint8, shared), strict=True):
+                with reading(path):
+                    image = open_image(os.fspath(Path(folder, path)))
+                    pixels[...] = fit_image(image, pixels.shape, whole=whole)
             verdict = DECODED
         os.write(sys.stdout.fileno(), verdict)

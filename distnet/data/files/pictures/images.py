@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from distnet.data.files.locations import open_file, read_bytes, reading
 from distnet.data.files.masks import COLOUR, whole_numbers
-from distnet.data.files.pictures.decoders import Decoders
+from distnet.data.files.pictures.decoders import Decoders, run_length
 from distnet.data.files.pictures.scaling import Box, scaled
 from distnet.data.files.source import Keys, Recipe, spread
 from distnet.data.samples import BadSample, Samples, Window, common_shape
@@ -133,27 +133,34 @@ class Images(Samples):
             lengths = map(own_lengths, paths)
             self._shapes = [(height or own[0], width or own[1], channels) for own in lengths]
             self.shape = common_shape(self._shapes)
+        # A thread that waits for a server would only hold up the rest of its run.
+        if all(self.shape) and not any(map(is_url, paths[:1])):
+            self.run_length = run_length(self.shape)
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def read(self, row: int, window: Window = ()) -> Array:
-        pixels = np.empty(self.shape_of(row), np.uint8)
-        self._decode(self._paths[row], pixels)
+        [pixels] = run = np.empty((1, *self.shape_of(row)), np.uint8)
+        self._decode([self._paths[row]], run)
         if self._white == 255:
             return pixels[window]
         return pixels[window] * np.float32(self._white / 255)
 
-    def read_into(self, row: int, out: Array) -> None:
-        if self._white == 255 and out.dtype == np.uint8:
-            self._decode(self._paths[row], out)
-        else:
-            super().read_into(row, out)
+    def read_run(self, rows: Sequence[int], out: Array) -> None:
+        if self._white != 255 or out.dtype != np.uint8:
+            super().read_run(rows, out)
+            return
+        for first in range(0, len(rows), self.run_length):
+            run = slice(first, first + self.run_length)
+            self._decode([self._paths[row] for row in rows[run]], out[run])
 
-    def _decode(self, path: str, out: Array) -> None:
-        if is_url(path) or not _DECODERS.decode(path, self._is_whole, out):
+    def _decode(self, paths: Sequence[str], out: Array) -> None:
+        if not any(map(is_url, paths)) and _DECODERS.decode(paths, self._is_whole, out):
+            return
+        for path, pixels in zip(paths, out, strict=True):
             with reading(path, "an image"):
-                out[...] = fit_image(open_image(path), out.shape, whole=self._is_whole)
+                pixels[...] = fit_image(open_image(path), pixels.shape, whole=self._is_whole)
 
     def place(self, row: int) -> str:
         return self._paths[row]
