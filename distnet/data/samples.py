@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 
@@ -14,6 +15,10 @@ from distnet.graph.node import Array, Shape
 
 Window = tuple[slice, ...]
 """A box inside a sample: a slice for each spatial axis, or none for the whole."""
+
+# Threads that read one sample at a time spend it on handing each other the interpreter's lock.
+LONGEST_RUN = 16
+RUN_BYTES = 2**22
 
 
 class BadSample(Refused):
@@ -47,14 +52,10 @@ class Samples(ABC):
     def shape_of(self, row: int) -> Shape:
         return self.shape
 
-    def read_into(self, row: int, out: Array) -> None:
-        """Put a whole sample in ``out``, which is contiguous."""
-        out[...] = self.read(row)
-
     def read_run(self, rows: Sequence[int], out: Array) -> None:
-        """Put whole samples in the rows of ``out``."""
+        """Put whole samples in the rows of ``out``, which is contiguous."""
         for place, row in enumerate(rows):
-            self.read_into(row, out[place, ...])
+            out[place] = self.read(row)
 
     def subset(self, rows: Array) -> Samples:
         """The samples with these numbers, in their order."""
@@ -98,6 +99,7 @@ class Joined(Samples):
         self._starts = [0, *itertools.accumulate(map(len, parts))]
         self.shape = common_shape(part.shape for part in parts)
         self.dtype = np.result_type(*{part.dtype for part in parts})
+        self.run_length = min(part.run_length for part in parts)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -114,9 +116,11 @@ class Joined(Samples):
         part, inner = self._find(row)
         return part.shape_of(inner)
 
-    def read_into(self, row: int, out: Array) -> None:
-        part, inner = self._find(row)
-        part.read_into(inner, out)
+    def read_run(self, rows: Sequence[int], out: Array) -> None:
+        for part, found in itertools.groupby(map(self._find, rows), key=lambda pair: pair[0]):
+            inner = [row for _, row in found]
+            part.read_run(inner, out[: len(inner)])
+            out = out[len(inner) :]
 
     def _find(self, row: int) -> tuple[Samples, int]:
         index = bisect.bisect_right(self._starts, row) - 1
@@ -140,15 +144,17 @@ class _Subset(Samples):
     def shape_of(self, row: int) -> Shape:
         return self._whole.shape_of(int(self._rows[row]))
 
-    def read_into(self, row: int, out: Array) -> None:
-        self._whole.read_into(int(self._rows[row]), out)
-
     def read_run(self, rows: Sequence[int], out: Array) -> None:
         self._whole.read_run([int(self._rows[row]) for row in rows], out)
 
 
 def as_samples(values: Array | Samples) -> Samples:
     return values if isinstance(values, Samples) else ArraySamples(values)
+
+
+def run_length_for(shape: Shape, dtype: np.dtype) -> int:
+    """How many such samples make a run."""
+    return max(1, min(LONGEST_RUN, RUN_BYTES // (math.prod(shape) * dtype.itemsize)))
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:

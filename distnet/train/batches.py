@@ -130,4 +130,4 @@ class TrainingBatches:
             check_fit(inputs, labels, row)
             read_patch(labels, row, corner, labels_out, 0)
         else:
-            labels.read_into(row, labels_out)
+            labels_out[...] = labels.read(row)

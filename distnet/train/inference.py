@@ -177,7 +177,7 @@ class Inference:
             check_fit(inputs, labels[0], row)
             read_patch(labels[0], row, corner, labels_out[0], 0)
         elif labels:
-            labels[0].read_into(row, labels_out[0])
+            labels_out[0][...] = labels[0].read(row)
 
     def _joined(self, batches: Iterator[Outputs]) -> Iterator[Outputs]:
         """One sample at a time, from its windows. Its loss is the mean of theirs."""

@@ -31,8 +31,8 @@ def stacked():
     def stack(samples):
         samples = as_samples(samples)
         out = np.empty((len(samples), *samples.shape), samples.dtype)
+        samples.read_run(range(len(samples)), out)
         for row in range(len(samples)):
-            samples.read_into(row, out[row, ...])
             assert samples.read(row).dtype == samples.dtype
             np.testing.assert_array_equal(samples.read(row), out[row])
         return out

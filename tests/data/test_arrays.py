@@ -295,7 +295,7 @@ def test_a_file_that_is_cut_short_during_training_is_a_bad_sample(here):
     with (here / "a.npz").open("r+b") as file:
         file.truncate(1000)
     with pytest.raises(BadSample, match=r"a.npz\[29\]: the file is cut short"):
-        inputs.read_into(len(inputs) - 1, np.empty(inputs.shape, np.uint8))
+        inputs.read_run([len(inputs) - 1], np.empty((1, *inputs.shape), np.uint8))
 
 
 def test_compressed_arrays_past_the_limit_are_refused_unread(monkeypatch):

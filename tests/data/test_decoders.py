@@ -14,7 +14,7 @@ import pytest
 from distnet.data.files.pictures import decoders
 from distnet.data.files.pictures.images import Images, fit_image, open_image
 from distnet.data.reading import Readers
-from distnet.data.samples import BadSample
+from distnet.data.samples import LONGEST_RUN, BadSample
 
 SHAPE = 8, 6, 3
 
@@ -58,7 +58,7 @@ def test_a_process_gives_the_same_pixels(paths, read, target, monkeypatch):
 
 
 def test_more_images_than_one_request_holds_keep_their_order(paths, read):
-    order = np.random.default_rng(0).integers(2, size=2 * decoders.LONGEST_RUN + 3)
+    order = np.random.default_rng(0).integers(2, size=2 * LONGEST_RUN + 3)
     wanted = np.array([fit_image(open_image(path), SHAPE) for path in paths])[order]
     np.testing.assert_array_equal(read(Images(paths, {"shape": SHAPE}).subset(order))[0], wanted)
 

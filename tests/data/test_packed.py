@@ -10,6 +10,7 @@ import pytest
 
 from distnet.data import SOURCES
 from distnet.data.files import from_files, from_objects, packing, read_inputs
+from distnet.data.files.arrays import shelf
 from distnet.data.files.packing import write_pack
 from distnet.errors import Refused
 
@@ -66,16 +67,21 @@ def test_volumes_of_differing_sizes_are_chunked_for_patches():
         assert file["train/inputs/0"].chunks == (20, 24, 9, 1)
 
 
-def test_a_sample_is_one_read_straight_into_the_buffer(monkeypatch):
+@pytest.mark.parametrize("has_compiler", [True, False])
+def test_a_run_of_samples_is_read_without_hdf5(monkeypatch, has_compiler):
     inputs = packed(
         from_objects(list(zip(X, LABELS["class"], strict=True)), [(X[0], "a")])
     ).train.inputs
-    out, buffers, preadv = np.empty_like(X[0]), [], os.preadv
     monkeypatch.setattr(h5py.Dataset, "__getitem__", None)
-    monkeypatch.setattr(os, "preadv", lambda *given: buffers.extend(given[1]) or preadv(*given))
-    inputs.read_into(7, out)
-    np.testing.assert_array_equal(out, X[7])
-    assert [np.shares_memory(buffer, out) for buffer in buffers] == [True]
+    if has_compiler:
+        monkeypatch.setattr(os, "preadv", None)
+    else:
+        monkeypatch.setenv("CC", "no-such-compiler")
+        monkeypatch.setattr(shelf, "optional_library", shelf.optional_library.__wrapped__)
+    rows = [7, 2, 7, 0]
+    out = np.empty_like(X[rows])
+    inputs.read_run(rows, out)
+    np.testing.assert_array_equal(out, X[rows])
 
 
 def test_version_1_stays_readable(contents):

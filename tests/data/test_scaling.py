@@ -30,7 +30,7 @@ def test_any_size_gives_the_same_bytes_with_and_without_a_compiler(size, wanted,
         found = fit_image(image, shape, whole=whole)
     with (
         mock.patch.dict(os.environ, CC="no-such-compiler"),
-        mock.patch.object(scaling, "_library", scaling._library.__wrapped__),
+        mock.patch.object(scaling, "optional_library", scaling.optional_library.__wrapped__),
     ):
         np.testing.assert_array_equal(fit_image(image, shape, whole=whole), found, strict=True)
 

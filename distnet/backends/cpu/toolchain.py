@@ -62,6 +62,15 @@ def build_library(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
         ) from error
 
 
+@functools.cache
+def optional_library(source: Path) -> ctypes.CDLL | None:
+    """A file of C that only makes something faster, or None if it cannot be built."""
+    try:
+        return build_library(source.read_text("utf-8"))
+    except Refused:
+        return None
+
+
 def _run(compiler: str, arguments: Sequence[str]) -> str:
     command = [*shlex.split(compiler), *arguments]
     try:

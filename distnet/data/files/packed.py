@@ -115,12 +115,8 @@ class _PackedInputs(StoredInputs):
         super().__init__(shelf, stored, stored.path, is_stack, "last")
         self._places, self._first = places, first
 
-    def read_into(self, row: int, out: Array) -> None:
-        if not self._is_direct or out.dtype != self._stored.dtype:
-            out[...] = self.read(row)
-            return
-        with reading(self._stored.path):
-            self._shelf.read_into(self._stored, int(row), out)
+    def _is_finite(self, values: Array) -> bool:
+        return True
 
     def place(self, row: int) -> str:
         with reading(self._stored.path):

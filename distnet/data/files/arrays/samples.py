@@ -1,5 +1,7 @@
 """Stored arrays as samples with their channels last."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from distnet.data.files.arrays.layout import Channels, arranged, channels_last
@@ -8,8 +10,9 @@ from distnet.data.files.arrays.stored import Stored
 from distnet.data.files.arrays.values import as_input, check_size, input_type
 from distnet.data.files.locations import reading
 from distnet.data.files.masks import plain_mask
-from distnet.data.samples import Samples, Window
+from distnet.data.samples import Samples, Window, run_length_for
 from distnet.graph.node import Array
+from distnet.urls import is_url
 
 
 class StoredInputs(Samples):
@@ -25,7 +28,10 @@ class StoredInputs(Samples):
         check_size(label, sample)
         self.shape, self.dtype = arranged(sample, channels), input_type(stored.dtype, label)
         is_in_order = channels != "first" or 1 in (self.shape[-1], len(sample))
-        self._is_direct = is_stack and is_in_order and stored.offset is not None
+        is_plain = stored.offset is not None and not is_url(stored.path)
+        self._is_direct = is_stack and is_in_order and is_plain
+        if self._is_direct:
+            self.run_length = run_length_for(self.shape, self.dtype)
 
     def __len__(self) -> int:
         return self._stored.shape[0] if self._is_stack else 1
@@ -33,16 +39,19 @@ class StoredInputs(Samples):
     def read(self, row: int, window: Window = ()) -> Array:
         return as_input(self._read(row, window), self.dtype, self._position(row))
 
-    def read_into(self, row: int, out: Array) -> None:
-        if not (self._is_direct and out.dtype == self._stored.dtype == self.dtype):
-            out[...] = self.read(row)
-            return
-        with reading(self._position(row)):
-            self._shelf.read_into(self._stored, int(row), out)
-        as_input(out, self.dtype, self._position(row))
+    def read_run(self, rows: Sequence[int], out: Array) -> None:
+        if self._is_direct and out.dtype == self._stored.dtype == self.dtype:
+            with reading(self._label):
+                if self._shelf.read_rows(self._stored, rows, out) and self._is_finite(out):
+                    return
+        # This also finds the row that is at fault.
+        super().read_run(rows, out)
 
     def place(self, row: int) -> str:
         return self._position(row)
+
+    def _is_finite(self, values: Array) -> bool:
+        return values.dtype.kind != "f" or bool(np.isfinite(values).all())
 
     def _position(self, row: int) -> str:
         return f"{self._label}[{row}]" if self._is_stack else self._label

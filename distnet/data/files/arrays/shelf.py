@@ -1,14 +1,17 @@
 """Reading parts of stored arrays, from many threads."""
 
+import ctypes
 import functools
 import logging
 import os
 import weakref
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from distnet.backends.cpu.toolchain import optional_library
 from distnet.data.files.arrays.stored import (
     Stored,
     hdf5_contents,
@@ -23,6 +26,7 @@ from distnet.urls import file_system, is_url
 
 logger = logging.getLogger("distnet")
 
+ROWS_SOURCE = Path(__file__).with_name("rows.c")
 OPEN_FILES = 64
 MOST_LOADED_BYTES = 4 * 2**30
 MOST_CACHED_BYTES = 2**30
@@ -74,7 +78,7 @@ class Shelf:
             return np.asarray(self._loaded[stored][index])
         if stored.offset is not None and len(index) == 1 and isinstance(index[0], int):
             row = np.empty(stored.shape[1:], stored.dtype)
-            self.read_into(stored, index[0], row)
+            self._read_into(stored, index[0], row)
             return row
         if stored.offset is not None and index and not is_url(stored.path):
             # The map ends with this call, so the pages that it touches do not add up.
@@ -92,7 +96,18 @@ class Shelf:
         with numpy_file(stored.path) as file, np.load(file) as archive:
             return np.asarray(archive[stored.name][index])
 
-    def read_into(self, stored: Stored, row: int, out: Array) -> None:
+    def read_rows(self, stored: Stored, rows: Sequence[int], out: Array) -> bool:
+        """Fill ``out`` from a local array that has an offset, or leave that to `read`."""
+        assert stored.offset is not None
+        if not rows or not out.flags.c_contiguous or not (library := optional_library(ROWS_SOURCE)):
+            return False
+        row_bytes = out.nbytes // len(rows)
+        starts = stored.offset + np.array(rows, np.int64) * row_bytes
+        descriptor = self._descriptor(stored.path)
+        sizes = ctypes.c_int64(len(rows)), ctypes.c_int64(row_bytes)
+        return bool(library.read_rows(descriptor.number, starts.ctypes, *sizes, out.ctypes))
+
+    def _read_into(self, stored: Stored, row: int, out: Array) -> None:
         """Fill ``out`` with a row of an array that has an offset, without HDF5 and its lock."""
         assert stored.offset is not None
         start = stored.offset + row * out.nbytes

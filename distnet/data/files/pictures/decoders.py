@@ -4,7 +4,6 @@ The threads of one process reach about a thousand images a second, on any number
 take turns at the interpreter's lock many times for each image, and at the process's page tables.
 """
 
-import math
 import mmap
 import os
 import pickle
@@ -21,15 +20,11 @@ from pathlib import Path
 import numpy as np
 
 from distnet.data.files.locations import reading
-from distnet.data.samples import BadSample
-from distnet.graph.node import Array, Shape
+from distnet.data.samples import RUN_BYTES, BadSample
+from distnet.graph.node import Array
 
 # A thread decodes this many by itself, in about the time that a process takes to start.
 WORTH_A_PROCESS = 64
-# Larger images spend so long in Pillow's own code that threads do as well.
-SHARED_BYTES = 2**22
-# Each request wakes two processes and takes turns at the lock, so it names several images.
-LONGEST_RUN = 16
 DECODED, NOT_DECODED = b"1", b"0"
 SETTINGS = {
     # Otherwise the C library hands each image's memory back, and the next one faults it in again.
@@ -37,11 +32,6 @@ SETTINGS = {
     "MALLOC_TRIM_THRESHOLD_": str(2**25),
     "OPENBLAS_NUM_THREADS": "1",
 }
-
-
-def run_length(shape: Shape) -> int:
-    """How many images of this shape to ask for at once."""
-    return max(1, min(LONGEST_RUN, SHARED_BYTES // math.prod(shape)))
 
 
 class Decoders(threading.local):
@@ -53,7 +43,8 @@ class Decoders(threading.local):
 
     def decode(self, paths: Sequence[str], whole: bool, out: Array) -> bool:
         """Put local files' `fit_image` in ``out``, or leave them and their errors to the caller."""
-        if out.nbytes > SHARED_BYTES or threading.current_thread() is threading.main_thread():
+        # Larger images spend so long in Pillow's own code that threads do as well.
+        if out.nbytes > RUN_BYTES or threading.current_thread() is threading.main_thread():
             return False
         self._asked += len(paths)
         try:
@@ -71,7 +62,7 @@ class _Decoder:
 
     def __init__(self) -> None:
         with tempfile.TemporaryFile() as shared:
-            shared.truncate(SHARED_BYTES)
+            shared.truncate(RUN_BYTES)
             self._pixels = memoryview(mmap.mmap(shared.fileno(), 0))
             program = f"from {__name__} import serve; serve({shared.fileno()})"
             self._process = subprocess.Popen(

@@ -10,10 +10,10 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from distnet.data.files.locations import open_file, read_bytes, reading
 from distnet.data.files.masks import COLOUR, whole_numbers
-from distnet.data.files.pictures.decoders import Decoders, run_length
+from distnet.data.files.pictures.decoders import Decoders
 from distnet.data.files.pictures.scaling import Box, scaled
 from distnet.data.files.source import Keys, Recipe, spread
-from distnet.data.samples import BadSample, Samples, Window, common_shape
+from distnet.data.samples import BadSample, Samples, Window, common_shape, run_length_for
 from distnet.errors import Refused
 from distnet.graph.node import Array, Shape
 from distnet.urls import is_url
@@ -135,7 +135,7 @@ class Images(Samples):
             self.shape = common_shape(self._shapes)
         # A thread that waits for a server would only hold up the rest of its run.
         if all(self.shape) and not any(map(is_url, paths[:1])):
-            self.run_length = run_length(self.shape)
+            self.run_length = run_length_for(self.shape, self.dtype)
 
     def __len__(self) -> int:
         return len(self._paths)

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from distnet.backends.cpu.toolchain import build_library
-from distnet.errors import Refused
+from distnet.backends.cpu.toolchain import optional_library
 from distnet.graph.node import Array
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
 
 BILINEAR = Image.Resampling.BILINEAR
-# As in scaling.c.
+SOURCE = Path(__file__).with_suffix(".c")
+# As in the source.
 WEIGHT_BITS = 22
 LANES = 32
 
@@ -39,7 +39,7 @@ class _Taps(ctypes.Structure):
 def scaled(image: Image.Image, box: Box, width: int, height: int) -> Array:
     """The part ``box`` of an image at this size, scaled across and then down."""
     left, top, right, bottom = box
-    if image.mode != "RGB" or (library := _library()) is None:
+    if image.mode != "RGB" or (library := optional_library(SOURCE)) is None:
         # In one call, the order and so the rounding would depend on Pillow's version.
         image = image.resize((width, image.height), BILINEAR, (left, 0, right, image.height))
         return np.asarray(image.resize((width, height), BILINEAR, (0, top, width, bottom)))
@@ -66,11 +66,3 @@ def _taps(length: int, start: float, end: float, places: int) -> _Taps:
     distances = firsts[:, None] + np.arange(count) - centres[:, None] + 0.5
     shares = np.maximum(1 - np.abs(distances * (1 / reach)), 0)
     return _Taps(firsts, 0.5 + shares / shares.sum(axis=1, keepdims=True) * 2**WEIGHT_BITS)
-
-
-@functools.cache
-def _library() -> ctypes.CDLL | None:
-    try:
-        return build_library(Path(__file__).with_suffix(".c").read_text("utf-8"))
-    except Refused:
-        return None
