@@ -41,6 +41,15 @@ def test_twenty_steps_give_the_same_weights(variant, expected, run_ranks, tmp_pa
     assert errors.count("interpreted with NumPy") == ("CC" in variant.env)
 
 
+@pytest.mark.parametrize(
+    "choice", ["conv_algorithm=heuristic", "conv_algorithm=least_memory", "workspace=0"]
+)
+def test_each_way_to_choose_convolutions_gives_the_same_weights(device, choice, expected, tmp_path):
+    own = f"device={device}", f"engine.{choice}", f"train.steps={STEPS}", f"out={tmp_path}/run"
+    dn.train("digits.yaml", [*RUN, *own])
+    assert_agrees(tmp_path / "run", expected)
+
+
 @pytest.mark.parametrize("name", ["cpu_no_compiler", "opencl"])
 def test_two_ranks_give_the_weights_of_one(name, expected, run_ranks, tmp_path):
     VARIANTS[name].open()
