@@ -78,9 +78,39 @@ class ImportedModel(Module):
     input_std: float | None = None
     """What it then divides them by. The module does neither: they are defaults for the data."""
 
+    def __call__(self, x: Tensor) -> Tensor:
+        try:
+            return self._scores_of(x)
+        except ShapeError as error:
+            if hint := self.size_hint(x.shape):
+                raise ShapeError(f"{error}{hint}") from error
+            raise
+
+    def size_hint(self, shape: Shape) -> str:
+        """A sentence to add to an error, or nothing if the file allows a batch of ``shape``."""
+        if len(self.input_shapes) != 1:
+            return ""
+        (declared,) = self.input_shapes.values()
+        channels_first = (*shape[:1], *shape[-1:], *shape[1:-1])
+        if not declared or fits(channels_first, declared) or fits(shape, declared):
+            return ""
+        lengths = ", ".join(str(length or "any") for length in declared[1:])
+        return (
+            f" The file declares samples of [{lengths}], and these are {list(shape[1:])} "
+            "with channels last."
+        )
+
+    def _scores_of(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def outputs(self, inputs: Mapping[str, Blob]) -> dict[str, Blob]:
         """Each output under its name, as the file defines it, a final softmax included."""
         raise NotImplementedError
+
+
+def fits(shape: Shape, declared: Shape) -> bool:
+    pairs = zip(shape[1:], declared[1:], strict=False)
+    return len(shape) == len(declared) and all(wanted in (0, length) for length, wanted in pairs)
 
 
 def numbered(names: Iterable[str]) -> list[str]:

@@ -66,6 +66,8 @@ def checked_outputs(
             "file was made, or in a .prototxt give it another name and num_output. Or write a "
             "model that adds a layer after the network."
         )
+    elif isinstance(model, ImportedModel):
+        advice = model.size_hint(inputs.shape) or advice
     raise ShapeError(
         f"The model gives {found} for {len(inputs)} samples, but the data has {wanted}, so it "
         f"should give {expected}.{advice}"

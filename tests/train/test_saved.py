@@ -173,6 +173,15 @@ def test_a_networks_file_stands_for_a_config_with_random_data(outputs, size, cla
         require_data(config)
 
 
+@pytest.mark.parametrize("size", [12, 16])
+@pytest.mark.parametrize("data", [[], ["data.name=synthetic", "data.classes=10"]])
+def test_a_network_that_fails_on_another_size_names_the_one_it_was_made_for(run, data, size):
+    convert("run", "net.onnx")
+    made_for = rf"declares samples of \[1, 8, 8\], and these are \[{size}, {size}, 1\]"
+    with pytest.raises(dn.Refused, match=made_for):
+        check("net.onnx", [*data, "train.batch_size=1", f"data.shape=[{size}, {size}, 1]"])
+
+
 def test_a_network_named_in_a_config_trains_and_opens_again():
     Path("nets").mkdir()
     Path("nets/net.prototxt").write_text(PROTOTXT % (10, 8))

@@ -63,7 +63,7 @@ class Network(ImportedModel):
         name_of = dict(zip(by_claim, names, strict=True))
         self.layers = {name_of[entry]: entry.layer for entry in parts}
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def _scores_of(self, x: Tensor) -> Tensor:
         wiring = self._wiring()
         inputs, _ = wiring.needed_for([wiring.scores])
         if len(inputs) > 1:

@@ -53,7 +53,7 @@ class Network(ImportedModel):
         with dry_run():
             self._run(placeholders, definition.outputs, is_checking=True)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def _scores_of(self, x: Tensor) -> Tensor:
         names = self._inputs(needed_for(self._definition.calls, [self._scores]), [self._scores])
         if len(names) != 1:
             raise ShapeError(f"{self._source} takes the inputs {names}, but a sample is one.")

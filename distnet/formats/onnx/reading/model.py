@@ -10,14 +10,14 @@ from typing import Any
 from distnet import functions as F
 from distnet.errors import Refused
 from distnet.formats.dry_run import dry_run, placeholder
-from distnet.formats.imported import Blob, ImportedModel
+from distnet.formats.imported import Blob, ImportedModel, fits
 from distnet.formats.onnx.operators.table import Form
 from distnet.formats.onnx.reading.execution import Pass
 from distnet.formats.onnx.reading.gelu import with_gelu
 from distnet.formats.onnx.reading.network import Network, Step
 from distnet.formats.onnx.reading.stacking import Stack
 from distnet.formats.onnx.reading.state import state_of
-from distnet.graph.node import Shape, ShapeError
+from distnet.graph.node import ShapeError
 from distnet.nn import Module
 from distnet.tensor.context import context, using
 from distnet.tensor.tensor import Tensor, tensor
@@ -57,7 +57,7 @@ class OnnxModel(ImportedModel):
         self._scores = _before_softmax(network.outputs[0], state.steps.values())
         self._try_out(network)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def _scores_of(self, x: Tensor) -> Tensor:
         if len(self.input_shapes) != 1:
             raise ShapeError(
                 f"{self.path} has the inputs {list(self.input_shapes)}, and a model is called on "
@@ -66,7 +66,7 @@ class OnnxModel(ImportedModel):
         ((name, declared),) = self.input_shapes.items()
         turned = Blob(tensor(x), is_channels_last=True)
         # Files from TensorFlow, and those for tokens, have their channels last already.
-        takes_channels_last = not _fits(turned.shape, declared) and _fits(x.shape, declared)
+        takes_channels_last = not fits(turned.shape, declared) and fits(x.shape, declared)
         given = Blob(turned.held) if takes_channels_last else turned
         (scores,) = self._run({name: given}, [self._scores])
         if takes_channels_last:
@@ -155,11 +155,6 @@ class OnnxModel(ImportedModel):
                 self.outputs(inputs)
         except ShapeError as error:
             raise Refused(str(error)) from error
-
-
-def _fits(shape: Shape, declared: Shape) -> bool:
-    pairs = zip(shape[1:], declared[1:], strict=False)
-    return len(shape) == len(declared) and all(wanted in (0, length) for length, wanted in pairs)
 
 
 def _before_softmax(name: str, steps: Iterable[Step]) -> str:
