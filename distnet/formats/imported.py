@@ -82,21 +82,21 @@ class ImportedModel(Module):
         try:
             return self._scores_of(x)
         except ShapeError as error:
-            if hint := self.size_hint(x.shape):
+            if hint := self.size_hint(x):
                 raise ShapeError(f"{error}{hint}") from error
             raise
 
-    def size_hint(self, shape: Shape) -> str:
-        """A sentence to add to an error, or nothing if the file allows a batch of ``shape``."""
+    def size_hint(self, x: Tensor) -> str:
+        """A sentence to add to an error, or nothing if the file allows the shape of ``x``."""
         if len(self.input_shapes) != 1:
             return ""
         (declared,) = self.input_shapes.values()
-        channels_first = (*shape[:1], *shape[-1:], *shape[1:-1])
-        if not declared or fits(channels_first, declared) or fits(shape, declared):
+        turned = Blob(x, is_channels_last=True)
+        if not declared or fits(turned.shape, declared) or fits(x.shape, declared):
             return ""
         lengths = ", ".join(str(length or "any") for length in declared[1:])
         return (
-            f" The file declares samples of [{lengths}], and these are {list(shape[1:])} "
+            f" The file declares samples of [{lengths}], and these are {list(x.shape[1:])} "
             "with channels last."
         )
 

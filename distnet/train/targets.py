@@ -67,7 +67,7 @@ def checked_outputs(
             "model that adds a layer after the network."
         )
     elif isinstance(model, ImportedModel):
-        advice = model.size_hint(inputs.shape) or advice
+        advice = model.size_hint(inputs) or advice
     raise ShapeError(
         f"The model gives {found} for {len(inputs)} samples, but the data has {wanted}, so it "
         f"should give {expected}.{advice}"
