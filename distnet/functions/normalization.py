@@ -72,12 +72,15 @@ def batch_norm_with_statistics(
     population = _population(x, placement)
     groups = x.reshape(placement.local_groups, -1, channels)
     mean, variance = map(Tensor.of, population.moments(stop_gradient(groups).node))
-    y = lift(BatchNorm(population), groups, mean, rsqrt(variance + eps), scale, bias)
+    # The gradient of y bypasses the statistics, but a second derivative goes through them.
+    tracked_mean, tracked_variance = _differentiable(groups, mean, variance, population)
+    inverse_std = rsqrt(tracked_variance + eps)
+    y = lift(BatchNorm(population), groups, tracked_mean, inverse_std, scale, bias)
     if running_mean is not None and running_var is not None:
         weight, unbiased = placement.group_weight, population.count / (population.count - 1)
         running_mean.move_towards(mean.sum(axis=(0, 1)) * weight, momentum)
         running_var.move_towards(variance.sum(axis=(0, 1)) * (weight * unbiased), momentum)
-    return y.reshape(x.shape), *_differentiable(groups, mean, variance, population)
+    return y.reshape(x.shape), tracked_mean[:, 0], tracked_variance[:, 0]
 
 
 def layer_norm(
@@ -183,7 +186,7 @@ def _last_axes(name: str, x: Tensor, *weights: Tensor | None) -> tuple[int, ...]
 def _differentiable(
     groups: Tensor, mean: Tensor, variance: Tensor, population: Population
 ) -> tuple[Tensor, Tensor]:
-    """The statistics as ``(groups, C)``, with gradients that sum what all their holders send."""
+    """The statistics, with gradients that sum what all their holders send."""
 
     def spread(incoming: Tensor) -> Tensor:
         (share,) = population.means(incoming.node)
@@ -191,9 +194,9 @@ def _differentiable(
 
     tracked_mean = with_gradient(mean, [groups], spread)
     tracked_variance = with_gradient(
-        variance, [groups], lambda dy: 2 * spread(dy) * (groups - mean)
+        variance, [groups], lambda dy: 2 * spread(dy) * (groups - tracked_mean)
     )
-    return tracked_mean[:, 0], tracked_variance[:, 0]
+    return tracked_mean, tracked_variance
 
 
 def _population(x: Tensor, placement: Placement) -> Population:

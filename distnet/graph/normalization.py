@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from distnet.graph.collectives import Collective, Group
 from distnet.graph.dtypes import DType
@@ -45,14 +46,28 @@ class Population:
 
     def moments(self, x: Node) -> tuple[Node, Node]:
         """The mean and biased variance of ``(groups, rows, channels)``, in at least FP32."""
-        wide, total = cast(x, x.dtype.wide), Reduce("sum")
         if x.dtype.is_half:
             # One pass is enough: FP32 sums lose no more to cancellation than the input has lost.
-            mean, mean_square = self.means(total(wide), total(wide * wide))
+            mean, mean_square = self.means(PowerSum(1)(x), PowerSum(2)(x))
             return mean, apply("relu", mean_square - mean * mean)
-        (mean,) = self.means(total(wide))
-        (variance,) = self.means(total((wide - mean) ** 2))
+        (mean,) = self.means(PowerSum(1)(x))
+        (variance,) = self.means(PowerSum(2)(x - mean))
         return mean, variance
+
+
+@dataclass(frozen=True)
+class PowerSum(Op):
+    """The sum of ``x ** power`` over the rows of a group, in at least FP32. It has no gradient."""
+
+    power: Literal[1, 2]
+
+    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
+        groups, _, channels = inputs[0].shape
+        return (groups, 1, channels), inputs[0].dtype.wide
+
+    def expand(self, *inputs: Node) -> Node:
+        wide = cast(inputs[0], inputs[0].dtype.wide)
+        return Reduce("sum")(wide if self.power == 1 else wide * wide)
 
 
 def normalize(x: Node, mean: Node, inverse_std: Node, scale: Node, bias: Node) -> Node:
@@ -78,18 +93,57 @@ class BatchNorm(Op):
 
     def gradient(self, node: Node, incoming: Node) -> Gradients:
         x, mean, inverse_std, scale, bias = node.inputs
-        incoming, wide = cast(incoming, mean.dtype), cast(x, mean.dtype)
-        plain_sum = Reduce("sum")(incoming)
-        centred_sum = Reduce("sum")(incoming * (wide - mean))
+        plain_sum = Reduce("sum")(cast(incoming, mean.dtype))
+        centred_sum = CentredSum()(incoming, x, mean)
         plain_mean, centred_mean = self.population.means(plain_sum, centred_sum)
 
         slope = inverse_std * scale
         through_variance = -slope * inverse_std * inverse_std * centred_mean
-        offset = -slope * plain_mean - through_variance * mean
-        through_statistics = apply("multiply_add", wide, through_variance, offset)
-        by_x = cast(apply("multiply_add", incoming, slope, through_statistics), x.dtype)
+        by_x = CentredBlend()(incoming, plain_mean, slope, x, mean, through_variance)
 
         per_channel = (1, 1, x.shape[-1])
         by_scale = reshape(sum_to(centred_sum * inverse_std, per_channel), scale.shape)
         by_bias = reshape(sum_to(plain_sum, per_channel), bias.shape)
         return by_x, None, None, by_scale, by_bias
+
+
+@dataclass(frozen=True)
+class CentredSum(Op):
+    """The sum of ``incoming * (x - mean)`` over the rows of a group."""
+
+    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
+        return inputs[-1].shape, inputs[-1].dtype
+
+    def expand(self, *inputs: Node) -> Node:
+        incoming, x, mean = inputs
+        return Reduce("sum")(cast(incoming, mean.dtype) * (cast(x, mean.dtype) - mean))
+
+    def gradient(self, node: Node, incoming: Node) -> Gradients:
+        factor, x, mean = node.inputs
+        by_x = incoming * factor
+        by_factor = cast(incoming * (x - mean), factor.dtype)
+        return by_factor, cast(by_x, x.dtype), -Reduce("sum")(by_x)
+
+
+@dataclass(frozen=True)
+class CentredBlend(Op):
+    """``(a - a_mean) * a_weight + (b - b_mean) * b_weight``, with the inputs in that order.
+
+    The means are those of the groups, and like the weights have one row for each.
+    """
+
+    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def expand(self, *inputs: Node) -> Node:
+        a, a_mean, a_weight, b, b_mean, b_weight = inputs
+        offset = -a_weight * a_mean - b_weight * b_mean
+        rest = apply("multiply_add", b, b_weight, offset)
+        return cast(apply("multiply_add", a, a_weight, rest), a.dtype)
+
+    def gradient(self, node: Node, incoming: Node) -> Gradients:
+        found = []
+        for x, mean, weight in (node.inputs[:3], node.inputs[3:]):
+            by_x = incoming * weight
+            found += [cast(by_x, x.dtype), -Reduce("sum")(by_x), CentredSum()(incoming, x, mean)]
+        return found

@@ -22,6 +22,8 @@ from tests.variants import VARIANTS
 
 BACK_ENDS = ["cpu", "cpu_no_compiler", "opencl", "cuda"]
 
+SMOOTH = [case for case in CASES if case.smooth and "fp16" in harness.precisions(case)]
+
 # Starting a compiler costs more than a row does.
 ROWS_IN_A_PROGRAM = 30
 
@@ -104,11 +106,7 @@ def check_compiled(cases, precision):
         pytest.fail("\n".join(failures), pytrace=False)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [case for case in CASES if case.smooth and "fp16" in harness.precisions(case)],
-    ids=name_of,
-)
+@pytest.mark.parametrize("case", SMOOTH, ids=name_of)
 def test_gradients_match_finite_differences(case):
     """In FP64, along a random direction for each input."""
     random, step = np.random.default_rng(2), 1e-6
@@ -128,6 +126,34 @@ def test_gradients_match_finite_differences(case):
         direction = random.normal(size=gradient.shape)
         slope = (total(place, step * direction) - total(place, -step * direction)) / (2 * step)
         assert np.sum(gradient.numpy() * direction) == pytest.approx(slope, rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize("case", SMOOTH, ids=name_of)
+def test_gradients_of_gradients_match_finite_differences(case):
+    """In FP64, along one random direction. The weights move too, as a later layer's would."""
+    random, step = np.random.default_rng(2), 1e-6
+    inputs = harness.draw(case)
+    arrays = [*inputs, *harness.expect(case, "fp32").weights]
+    directions = [random.normal(size=x.shape) if x.dtype.kind == "f" else 0 for x in arrays]
+
+    def penalty(tensors):
+        given, weights = tensors[: len(inputs)], tensors[len(inputs) :]
+        _, gradients = harness.values_and_gradients(case, given, weights)
+        return sum((gradient * gradient).sum() for gradient in gradients)
+
+    def moved(distance):
+        pairs = zip(arrays, directions, strict=True)
+        return [dn.tensor(x + distance * way if np.any(way) else x, x.dtype) for x, way in pairs]
+
+    if case.name.startswith("attention"):
+        with pytest.raises(ValueError, match="Attention has no second derivative"):
+            dn.value_and_grad(penalty)(moved(0))
+        return
+    _, gradients = dn.value_and_grad(penalty)(moved(0))
+    pairs = zip(gradients, directions, strict=True)
+    found = sum(np.sum(gradient.numpy() * way) for gradient, way in pairs if np.any(way))
+    slope = (penalty(moved(step)).item() - penalty(moved(-step)).item()) / (2 * step)
+    assert found == pytest.approx(slope, rel=1e-5, abs=1e-5)
 
 
 def test_the_table_has_every_function_that_is_not_random():

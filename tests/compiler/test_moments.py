@@ -1,0 +1,129 @@
+"""Batch norm by way of the moments of a convolution's input gives what PyTorch gives in float64."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as T
+
+import distnet as dn
+from distnet import functions as F
+from distnet.compiler import pipeline
+from distnet.compiler.moments import by_way_of_moments
+from distnet.compiler.target import Target
+from tests.functions.cases.case import channels_first
+
+TOLERANCES = {"fp16": 1e-3, "bf16": 8e-3}
+TYPES = {"fp16": dn.DType.float16, "bf16": dn.DType.bfloat16}
+
+
+class Willing(Target):
+    def prefers_moments(self, convolution, groups):
+        return True
+
+
+@pytest.fixture
+def replaced(monkeypatch):
+    """Makes every device use moments where it can, and lists the operations that they replace."""
+    names = []
+
+    def everywhere(nodes, target):
+        forms = by_way_of_moments(nodes, Willing())
+        names.extend(type(node.op).__name__ for node in forms)
+        return forms
+
+    monkeypatch.setattr(pipeline, "by_way_of_moments", everywhere)
+    return names
+
+
+def errors(ours, theirs, arrays, precision, groups=1, incoming_mean=0):
+    """The relative errors of the value and of each gradient."""
+
+    def both(array):
+        tensor = dn.tensor(array, TYPES[precision])
+        return tensor, torch.tensor(tensor.numpy().astype(np.float64), requires_grad=True)
+
+    inputs, references = zip(*map(both, arrays), strict=True)
+    expected = channels_first(theirs)(*references)
+    weights, reference_weights = both(
+        np.random.default_rng(1).normal(incoming_mean, 1, expected.shape)
+    )
+    expected_gradients = torch.autograd.grad(expected, references, reference_weights)
+
+    def weighted_sum(inputs, weights):
+        value = ours(*inputs)
+        return (value * weights).sum(), value
+
+    samples = len(arrays[0])
+    placement = dn.Placement(samples, samples // groups, 0, samples)
+    with dn.using(precision=precision, placement=placement):
+        (_, value), gradients = dn.jit(dn.value_and_grad(weighted_sum))(list(inputs), weights)
+    wanted = [x.detach().numpy() for x in (expected, *expected_gradients)]
+    return [
+        np.linalg.norm(found.numpy().astype(np.float64) - right) / np.linalg.norm(right)
+        for found, right in zip((value, *gradients), wanted, strict=True)
+    ]
+
+
+def operands(shape, filters, mean=0):
+    random = np.random.default_rng(0)
+    weights = random.normal(0, shape[-1] ** -0.5, (filters, 1, 1, shape[-1]))
+    return random.normal(mean, 1, shape), weights, random.normal(1, 0.5, filters)
+
+
+def unit(x, filters, scale):
+    return F.batch_norm(F.conv(x, filters), scale=scale)
+
+
+def reference_unit(x, filters, scale, groups=1):
+    parts = T.conv2d(x, filters).chunk(groups)
+    return torch.cat([T.batch_norm(part, None, None, scale, training=True) for part in parts])
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize(
+    ("shape", "filters", "groups"),
+    [((8, 28, 28, 64), 256, 1), ((12, 23, 25, 40), 168, 3), ((6, 3, 3, 8), 24, 2)],
+)
+def test_value_and_gradients_match(shape, filters, groups, precision, device, replaced):
+    def theirs(*inputs):
+        return reference_unit(*inputs, groups)
+
+    found = errors(unit, theirs, operands(shape, filters), precision, groups)
+    assert sorted(replaced) == "CentredSum FilterGradient InputGradient PowerSum PowerSum".split()
+    assert max(found) < TOLERANCES[precision]
+
+
+def test_large_means_cost_no_more_precision_than_they_do_otherwise(device, request):
+    case = unit, reference_unit, operands((32, 28, 28, 32), 96, mean=10), "fp16"
+    usual = errors(*case, incoming_mean=3)
+    replaced = request.getfixturevalue("replaced")
+    found = errors(*case, incoming_mean=3)
+    assert replaced
+    assert all(np.array(found) < 1.5 * np.array(usual) + TOLERANCES["fp16"])
+
+
+def test_a_convolution_with_another_reader_stays_as_it_is(device, replaced):
+    def ours(x, filters, scale):
+        y = F.conv(x, filters)
+        return F.batch_norm(y, scale=scale) + y
+
+    def theirs(x, filters, scale):
+        return reference_unit(x, filters, scale) + T.conv2d(x, filters)
+
+    assert max(errors(ours, theirs, operands((4, 6, 6, 8), 24), "fp16")) < TOLERANCES["fp16"]
+    assert not replaced
+
+
+def test_running_statistics_are_those_of_the_convolution(device, replaced):
+    x, filters, _ = (x.astype(np.float16) for x in operands((8, 9, 9, 16), 48, mean=1))
+    mean, variance = dn.Variable(np.zeros(48, np.float32)), dn.Variable(np.ones(48, np.float32))
+
+    def loss(filters, x):
+        return F.relu(F.batch_norm(F.conv(x, filters), mean, variance, momentum=1)).mean()
+
+    with dn.using(precision="fp16"):
+        dn.jit(dn.value_and_grad(loss))(dn.tensor(filters), dn.tensor(x))
+    y = x.reshape(-1, 16).astype(np.float64) @ filters.reshape(48, 16).T.astype(np.float64)
+    assert sorted(replaced) == ["CentredSum", "FilterGradient", "PowerSum", "PowerSum"]
+    np.testing.assert_allclose(mean.numpy(), y.mean(0), atol=1e-5)
+    np.testing.assert_allclose(variance.numpy(), y.var(0, ddof=1), rtol=1e-4)
