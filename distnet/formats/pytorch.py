@@ -1,6 +1,6 @@
 """Between a model's state and a PyTorch state dict, which has channels first and other names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from distnet.errors import Refused
 from distnet.formats.flattening import flattened_maps, might_read_a_map
 from distnet.formats.imported import ImportedModel
 from distnet.graph.node import Array, Shape
+from distnet.nn.module import walk
 from distnet.tensor.variable import Variable
 
 # DistributedDataParallel and torch.compile put these before every name.
@@ -32,7 +33,11 @@ class TorchLayout:
             )
         self._model = model
         first_names = {variable: name for name, variable in model.variables().items()}
-        self._names = {name: first_names[variable] for name, variable in _every_name(model)}
+        self._names = {
+            name: first_names[found]
+            for name, found in walk(model, by_every_path=True)
+            if isinstance(found, Variable)
+        }
         modules = model.modules()
         filters = [x.weight for x in modules.values() if isinstance(x, nn.Conv | nn.Deconv)]
         self._filters = {first_names[weight] for weight in filters if weight in first_names}
@@ -98,18 +103,3 @@ class TorchLayout:
             maps = array.reshape(len(array), -1, self._channels[name])
             return maps.swapaxes(1, 2).reshape(array.shape)
         return array
-
-
-def _every_name(
-    value: Any, path: str = "", around: tuple[int, ...] = ()
-) -> Iterator[tuple[str, Variable]]:
-    """Each variable by each way that leads to it, where `Module.variables` gives only the first."""
-    if isinstance(value, Variable):
-        yield path, value
-    elif isinstance(value, nn.Module | Mapping | list | tuple) and id(value) not in around:
-        if isinstance(value, nn.Module):
-            members = value._members()
-        else:
-            members = value.items() if isinstance(value, Mapping) else enumerate(value)
-        for key, member in members:
-            yield from _every_name(member, f"{path}.{key}".lstrip("."), (*around, id(value)))

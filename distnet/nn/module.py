@@ -39,11 +39,11 @@ class Module:
 
     def modules(self) -> dict[str, Module]:
         """This module, whose name is empty, and all those inside it."""
-        return {name: found for name, found in _walk(self) if isinstance(found, Module)}
+        return {name: found for name, found in walk(self) if isinstance(found, Module)}
 
     def variables(self) -> dict[str, Variable]:
         """All state, trained or not, in the order of definition."""
-        return {name: found for name, found in _walk(self) if isinstance(found, Variable)}
+        return {name: found for name, found in walk(self) if isinstance(found, Variable)}
 
     def parameters(self) -> dict[str, Parameter]:
         """The variables that are trained, in the order of definition. Frozen ones are not."""
@@ -52,7 +52,7 @@ class Module:
 
     def all_parameters(self) -> dict[str, Parameter]:
         """The parameters, frozen or not."""
-        return {name: found for name, found in _walk(self) if isinstance(found, Parameter)}
+        return {name: found for name, found in walk(self) if isinstance(found, Parameter)}
 
     def freeze(self, *patterns: str) -> None:
         """Keep training from changing the variables or parts that ``patterns`` name, or else all.
@@ -162,11 +162,16 @@ def no_match(pattern: str, kind: str, names: Collection[str]) -> ValueError:
 def _own_variables(module: Module) -> set[Variable]:
     """Those that ``module`` holds itself, and not only through the modules inside it."""
     inner = {id(part) for name, part in module.modules().items() if name}
-    return {found for _, found in _walk(module, seen=inner) if isinstance(found, Variable)}
+    return {found for _, found in walk(module, seen=inner) if isinstance(found, Variable)}
 
 
-def _walk(value: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
-    """Each module, variable and container in ``value`` with its dotted path, depth first."""
+def walk(
+    value: Any, path: str = "", seen: set[int] | None = None, by_every_path: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """Each module, variable and container in ``value`` with its dotted path, depth first.
+
+    What is shared comes once, by its first path, unless ``by_every_path``.
+    """
     seen = set() if seen is None else seen
     if id(value) in seen or not isinstance(value, Module | Variable | Mapping | list | tuple):
         return
@@ -179,4 +184,5 @@ def _walk(value: Any, path: str = "", seen: set[int] | None = None) -> Iterator[
     else:
         members = value.items() if isinstance(value, Mapping) else enumerate(value)
     for key, member in members:
-        yield from _walk(member, f"{path}.{key}" if path else str(key), seen)
+        name = f"{path}.{key}" if path else str(key)
+        yield from walk(member, name, set(seen) if by_every_path else seen, by_every_path)
