@@ -82,6 +82,7 @@ class ProductTile(NamedTuple):
     right: str
     depth: int
     is_right_transposed: bool
+    batches: int
     dtype: str
 
 

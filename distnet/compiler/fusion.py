@@ -14,6 +14,7 @@ from distnet.compiler.products import absorb_products
 from distnet.compiler.target import Call, Target
 from distnet.compiler.tasks import Task
 from distnet.graph.collectives import Collective
+from distnet.graph.movement import Reshape
 from distnet.graph.node import Node
 from distnet.graph.pointwise import Map
 
@@ -60,6 +61,8 @@ class _Fuser:
         self._target = target
         self._touching: dict[Node, list[Task]] = defaultdict(list)
         """The kernels that sweep over all of a node, reading or writing."""
+        # A library's operand may be a reshape. Kernels read what is behind it, and so meet there.
+        self._sources = layout.stored - {x for x in layout.views if isinstance(x.op, Reshape)}
 
         turns = {node: turn for turn, node in enumerate(collective_order(nodes), start=1)}
         self._last_collective: dict[Node, int] = {}
@@ -82,7 +85,7 @@ class _Fuser:
         self.producers[node] = {task}
 
     def add_to_kernel(self, node: Node) -> None:
-        reads = _stored_sources(node, self._layout.stored)
+        reads = _stored_sources(node, self._sources)
         swept = [source for source in reads if source.size >= patterns.domain(node)]
         related = {task for source in swept for task in self._touching[source][-MOST_CANDIDATES:]}
         candidates = sorted(related, key=lambda task: -task.number)

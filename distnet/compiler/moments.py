@@ -16,6 +16,7 @@ from distnet.compiler.patterns import behind_reshapes
 from distnet.compiler.products import as_product
 from distnet.compiler.target import Target
 from distnet.graph.convolution import Convolution, FilterGradient, InputGradient
+from distnet.graph.custom import CustomGradient
 from distnet.graph.matmul import Matmul, OuterSum
 from distnet.graph.movement import Reshape, broadcast_to, reshape
 from distnet.graph.node import Node, scoped
@@ -23,12 +24,14 @@ from distnet.graph.normalization import BatchNorm, CentredBlend, CentredSum, Pow
 from distnet.graph.pointwise import StopGradient, cast
 from distnet.graph.reduction import Reduce, sum_to
 
+SAME_VALUES = Reshape, StopGradient, CustomGradient
+
 
 def by_way_of_moments(nodes: Sequence[Node], target: Target) -> dict[Node, Node]:
     """Other forms of some of ``nodes``, where the target finds them faster."""
     readers: dict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
-        if not isinstance(node.op, Reshape | StopGradient):
+        if not isinstance(node.op, SAME_VALUES):
             for source in node.inputs:
                 readers[_origin(source)].append(node)
 
@@ -42,7 +45,7 @@ def by_way_of_moments(nodes: Sequence[Node], target: Target) -> dict[Node, Node]
 
 
 def _origin(node: Node) -> Node:
-    while isinstance(node.op, Reshape | StopGradient):
+    while isinstance(node.op, SAME_VALUES):
         node = node.inputs[0]
     return node
 

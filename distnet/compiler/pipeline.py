@@ -9,6 +9,7 @@ from distnet.compiler.fusion import collective_order, fuse
 from distnet.compiler.layout import Layout
 from distnet.compiler.lowering import Lowerer
 from distnet.compiler.memory import place_blocks
+from distnet.compiler.moments import by_way_of_moments
 from distnet.compiler.patterns import is_long_reduction
 from distnet.compiler.plan import Block, Exchange, Kernel, Launch, Place, Plan
 from distnet.compiler.rewriting import Rewriter
@@ -29,7 +30,7 @@ ALWAYS_SMALL = 2**16
 def make_plan(reads: Mapping[Node, Any], writes: Mapping[Any, Node], target: Target) -> Plan:
     """The plan that stores each node of ``writes`` in its buffer, given the inputs' buffers."""
     writes = {buffer: node for buffer, node in writes.items() if node.size}
-    rewriter = Rewriter(target)
+    rewriter = Rewriter(target, by_way_of_moments(ancestors(writes.values()), target))
     buffers: dict[Node, Any] = {}
     for buffer, value in zip(writes, rewriter.rebuild(list(writes.values())), strict=True):
         with scoped(value.scope):

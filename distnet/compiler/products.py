@@ -25,10 +25,10 @@ SMALLEST_REPEATED = 2**26
 
 
 def as_product(node: Node) -> Product | None:
-    """Whether ``node`` is one plain product, as is a convolution of single pixels."""
+    """Whether ``node`` is a plain product, as is a convolution of single pixels."""
     op = node.op
-    if isinstance(op, Matmul) and not op.transpose_left and math.prod(node.shape[:-2]) == 1:
-        return Product(op.depth(node), op.transpose_right)
+    if isinstance(op, Matmul) and not op.transpose_left:
+        return Product(op.depth(node), op.transpose_right, math.prod(node.shape[:-2]))
     if isinstance(op, Convolution | InputGradient):
         geometry = op.geometry
         keeps_pixels = {*geometry.stride} == {1} and not any(map(any, geometry.padding))
@@ -86,7 +86,9 @@ def _can_compute(
         return False
     tiling = choose_tiling(kernel, computed_nodes(kernel), target)
     has_rows_of_it = (tiling.columns, tiling.lanes) == (node.shape[-1], target.vector_lanes)
-    return has_rows_of_it and not tiling.folds_lanes
+    assert task.call and task.call.product
+    has_its_batches = task.call.product.batches in (1, tiling.outer)
+    return has_rows_of_it and has_its_batches and not tiling.folds_lanes
 
 
 def _is_worth_repeating(task: Task) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from distnet.compiler.patterns import is_join, is_long_reduction
@@ -19,16 +19,21 @@ from distnet.graph.reduction import Reduce
 class Rewriter:
     """Rebuilds a graph so that each node is either claimed or known to the kernel generator."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, forms: Mapping[Node, Node] | None = None) -> None:
+        """``forms`` are other ways to compute some nodes, which are to be used instead."""
         self.calls: dict[Node, Call] = {}
         self.rebuilt: dict[Node, Node] = {}
         self._target = target
+        self._forms = forms or {}
         self._after_collective: set[Node] = set()
         self._by_meaning: dict[tuple[Op, tuple[Node, ...]], Node] = {}
 
     def rebuild(self, outputs: Sequence[Node]) -> list[Node]:
         """The new nodes for ``outputs``. New nodes are made in the order of the old ones."""
         for node in ancestors(outputs, self.rebuilt):
+            if node in self._forms:
+                (self.rebuilt[node],) = self.rebuild([self._forms[node]])
+                continue
             inputs = tuple(self.rebuilt[source] for source in node.inputs)
             meaning = node.op, inputs
             if meaning not in self._by_meaning:

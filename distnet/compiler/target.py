@@ -17,6 +17,8 @@ class Product(NamedTuple):
 
     depth: int
     is_right_transposed: bool
+    batches: int = 1
+    """Among how many right matrices the rows are shared."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Target:
     def rewrite(self, node: Node) -> Node | None:
         """The same value in a form that runs faster here, which is not rewritten again."""
         return None
+
+    def prefers_moments(self, convolution: Node, groups: int) -> bool:
+        """Whether batch norm of ``groups`` after this convolution gains from `moments`."""
+        return False
 
     def claim(self, node: Node) -> Call | None:
         """The library call for ``node``, if there is one. Collectives must be claimed."""

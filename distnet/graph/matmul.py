@@ -72,6 +72,31 @@ class Matmul(Op):
         return cast(reshape(reduce("sum", left * right, [len(shape) - 1]), shape), dtype)
 
 
+@dataclass(frozen=True)
+class OuterSum(Op):
+    """The sum of the outer products of the rows of two ``(groups, rows, columns)``.
+
+    Unlike a `Matmul`'s, its result stays in at least FP32. Only the compiler makes it.
+    """
+
+    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
+        left, right = inputs
+        return (left.shape[0], left.shape[2], right.shape[2]), left.dtype.wide
+
+    def flops(self, node: Node) -> int:
+        return 2 * node.size * node.inputs[0].shape[1]
+
+    def expand(self, *inputs: Node) -> Node:
+        return Matmul(transpose_left=True)(*(cast(x, x.dtype.wide) for x in inputs))
+
+    def in_parts(self, node: Node, parts: int) -> Node:
+        """The same sum, with the rows of each group cut into ``parts`` that are added last."""
+        groups, rows, _ = node.inputs[0].shape
+        pieces = (reshape(x, (groups * parts, rows // parts, x.shape[2])) for x in node.inputs)
+        partial_sums = reshape(self(*pieces), (groups, parts, node.size // groups))
+        return reshape(reduce("sum", partial_sums, [1]), node.shape)
+
+
 def _last_two_swapped(x: Node) -> tuple[int, ...]:
     *leading, rows, columns = range(len(x.shape))
     return (*leading, columns, rows)

@@ -60,13 +60,45 @@ def calls_of(plan):
     return [launch.name for launch in plan.launches if launch.call]
 
 
+def normalised(x, filters):
+    return F.relu(F.batch_norm(F.conv(x, filters)))
+
+
 @pytest.mark.parametrize(("depth", "times", "stored"), [(64, 3, False), (128, 1, True)])
 def test_a_widening_product_is_computed_again_rather_than_stored(depth, times, stored):
     shapes = [(64, 56, 56, depth), (256, 1, 1, depth)]
-    plan = planned(lambda x, w: F.relu(F.batch_norm(F.conv(x, w))), shapes, "fp16", Settings())
+    plan = planned(normalised, shapes, "fp16", Settings(blas="off"))
     forward = [x for x in plan.launches if x.kernels and x.kernels[0].code.product]
     forward = [x for x in forward if x.kernels[0].code.product.is_right_transposed]
     assert (len(forward), bool(forward[0].kernels[0].code.stores)) == (times, stored)
+
+
+@pytest.mark.parametrize(
+    ("depth", "settings", "uses_moments"),
+    [
+        (64, Settings(blas="on"), True),
+        (128, Settings(blas="on"), False),
+        (64, Settings(blas="off"), False),
+        (64, Settings(blas="on", tf32=True), False),
+        (64, Settings(blas="on", conv_algorithm="gathered"), False),
+    ],
+)
+def test_a_widening_convolution_is_normalised_by_way_of_moments(depth, settings, uses_moments):
+    plan = planned(normalised, [(64, 56, 56, depth), (256, 1, 1, depth)], "fp16", settings)
+    assert ("cuBLAS" in calls_of(plan)) == uses_moments
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_with_moments_the_sums_join_other_kernels_and_all_of_them_compile(groups):
+    with dn.using(placement=dn.Placement(64, 64 // groups, 0, 64)):
+        shapes = [(64, 56, 56, 64), (256, 1, 1, 64)]
+        plan = planned(normalised, shapes, "fp16", Settings(blas="on"))
+    generated = [launch for launch in plan.launches if launch.kernels]
+    wide = [x for x in generated if x.moved_bytes >= 2 * 64 * 56 * 56 * 256]
+    assert [x.kernels[0].code.product.batches for x in wide] == [1, groups]
+    gpu = Gpu("GPU X", 90, 132)
+    units = compile_entries([entry_of(bodies_of(launch, gpu)) for launch in generated], 90)
+    assert all(unit.binary.startswith(b"\x7fELF") for unit in units)
 
 
 CONVOLUTION = [(16, 20, 20, 16), (24, 3, 3, 16)]

@@ -89,7 +89,13 @@ def test_value_and_gradients_match(shape, filters, groups, precision, device, re
         return reference_unit(*inputs, groups)
 
     found = errors(unit, theirs, operands(shape, filters), precision, groups)
-    assert sorted(replaced) == "CentredSum FilterGradient InputGradient PowerSum PowerSum".split()
+    assert sorted(replaced) == [
+        "CentredSum",
+        "FilterGradient",
+        "InputGradient",
+        "PowerSum",
+        "PowerSum",
+    ]
     assert max(found) < TOLERANCES[precision]
 
 

@@ -34,7 +34,7 @@ def product(node: Node, op: Matmul, settings: Settings) -> Call:
     compute, number = COMPUTE_FP32, ctypes.c_float
     if node.dtype is DType.float64:
         compute, number = COMPUTE_FP64, ctypes.c_double  # type: ignore[assignment]
-    elif node.dtype is DType.float32 and settings.tf32:
+    elif node.inputs[0].dtype is DType.float32 and settings.tf32:
         compute = COMPUTE_TF32
 
     def matrices(address: int, x: Node) -> tuple[c_void_p, int, int, c_int64]:

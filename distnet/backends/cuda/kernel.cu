@@ -131,7 +131,9 @@ INLINE void {{ name }}(
     const auto left_row = [&](index_t position) {
         return {{ code.product.left }} + (int64_t)(outer * rows + row_at(position)) * Tiles::DEPTH;
     };
-    Tiles::for_each(left_row, {{ code.product.right }}, first_column * LANES, part * Tiles::ROWS,
+    const uint16_t *const right =
+        {{ code.product.right }} + outer % {{ code.product.batches }} * Tiles::DEPTH * VECTORS * LANES;
+    Tiles::for_each(left_row, right, first_column * LANES, part * Tiles::ROWS,
                     (index_t)row_blocks * Tiles::ROWS, rows, [&](index_t start) {
         const index_t end = has_rows ? min(start + Tiles::ROWS, rows) : 0;
         #pragma unroll 1

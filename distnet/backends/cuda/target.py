@@ -25,7 +25,7 @@ from distnet.graph.convolution import ConvolutionPass, InputGradient
 from distnet.graph.dtypes import DType
 from distnet.graph.fourier import Fourier
 from distnet.graph.indexing import ScatterAdd
-from distnet.graph.matmul import Matmul
+from distnet.graph.matmul import Matmul, OuterSum
 from distnet.graph.node import Node
 from distnet.graph.reduction import Reduce
 
@@ -46,6 +46,14 @@ WORTH_PACKING = 0.93
 DEEPEST_FUSED = 256
 DEEPEST_FUSED_IF_NARROW = 512
 FEWEST_FUSED_ELEMENTS = 2**18
+# Moments pay if the result is this much wider than the input and too large for the cache. Their
+# FP32 products grow with the square of the channels, and each row of a group makes up for some.
+LEAST_WIDENING = 3
+SMALLEST_FOR_MOMENTS = 2**26
+MOST_CHANNEL_PAIRS_PER_ROW = 16
+# cuBLAS gives a block to each tile of a batched product, and does not share out the depth.
+OUTER_SUM_TILE = 128 * 128
+FEWEST_ROWS_PER_PART = 256
 
 
 class CudaTarget(Target):
@@ -69,7 +77,29 @@ class CudaTarget(Target):
                 return fused_form(node, self._settings)
             case ScatterAdd() if self._scatters(node, op):
                 return op.in_plain_types(*node.inputs)
+            case OuterSum() if (parts := self._outer_sum_parts(node)) > 1:
+                return op.in_parts(node, parts)
         return None
+
+    def prefers_moments(self, convolution: Node, groups: int) -> bool:
+        channels, filters = convolution.inputs[0].shape[-1], convolution.shape[-1]
+        rows = convolution.size // (groups * filters)
+        return (
+            convolution.dtype.is_half
+            and convolution.nbytes >= SMALLEST_FOR_MOMENTS
+            and filters >= LEAST_WIDENING * channels
+            and channels**2 <= MOST_CHANNEL_PAIRS_PER_ROW * rows
+            and channels % self.vector_lanes == filters % self.vector_lanes == 0
+            and self._algorithm(convolution) in ("fastest", "heuristic")
+            and self._has_cublas()
+            and not self._settings.tf32
+        )
+
+    def _outer_sum_parts(self, node: Node) -> int:
+        groups, rows, _ = node.inputs[0].shape
+        tiles = groups * math.ceil(node.size / groups / OUTER_SUM_TILE)
+        most = min(self._gpu.multiprocessors // tiles, rows // FEWEST_ROWS_PER_PART)
+        return next((parts for parts in range(most, 1, -1) if rows % parts == 0), 1)
 
     def _convolution_form(self, node: Node, op: ConvolutionPass) -> Node | None:
         algorithm = self._algorithm(node)
@@ -100,6 +130,8 @@ class CudaTarget(Target):
             return Call(f"NCCL {op.kind}", functools.partial(_bind_collective, node, op))
         if isinstance(op, FusedPass):
             return op.call()
+        if isinstance(op, OuterSum):
+            return cublas.product(node, Matmul(transpose_left=True), self._settings)
         if isinstance(op, Fourier):
             return cufft.transform(node, op, self._settings.workspace)
         if isinstance(op, ScatterAdd) and self._scatters(node, op):
@@ -154,12 +186,15 @@ class CudaTarget(Target):
         return is_allowed and op.is_costly_to_expand(node.inputs[0])
 
     def _matmul(self, node: Node, op: Matmul) -> Call | None:
-        blas = self._settings.blas
-        if blas != "on" and op.flops(node) < FEWEST_LIBRARY_FLOPS:
+        if self._settings.blas != "on" and op.flops(node) < FEWEST_LIBRARY_FLOPS:
             return None
-        if blas == "on" or (blas == "auto" and cublas.is_installed()):
+        if self._has_cublas():
             return cublas.product(node, op, self._settings)
         return gathered_call(node, self._gpu, self._settings.workspace)
+
+    def _has_cublas(self) -> bool:
+        blas = self._settings.blas
+        return blas == "on" or (blas == "auto" and cublas.is_installed())
 
     def _convolution(self, node: Node, op: ConvolutionPass) -> Call | None:
         problem, algorithm = Problem(op, node.dtype), self._algorithm(node)
