@@ -73,7 +73,9 @@ def _unit(entries: Sequence[Entry], capability: int) -> Unit:
 
 
 def _options(capability: int) -> list[str]:
-    return [*OPTIONS, f"--gpu-architecture=sm_{capability}", f"-DTHREADS={THREADS}"]
+    # The suffix allows the instructions that only Hopper has.
+    architecture = "sm_90a" if capability == 90 else f"sm_{capability}"
+    return [*OPTIONS, f"--gpu-architecture={architecture}", f"-DTHREADS={THREADS}"]
 
 
 def _source(names: dict[Entry, str]) -> str:
@@ -81,7 +83,7 @@ def _source(names: dict[Entry, str]) -> str:
     functions = {body: f"body{number}" for number, body in enumerate(distinct)}
     parts = [prelude()]
     if any(code.product for code, _ in distinct):
-        parts += [(FOLDER / name).read_text("utf-8") for name in ("tensor_cores.cu", "product.cu")]
+        parts += [(FOLDER / "tensor_cores.cu").read_text("utf-8"), render(FOLDER / "product.cu")]
     for (code, team), name in functions.items():
         parts.append(render(FOLDER / "kernel.cu", name=name, code=code, team=team))
     for entry, name in names.items():

@@ -102,7 +102,8 @@ template <typename Element, int LENGTH> union Vector {
     }
 };
 
-extern __shared__ uint4 shared_memory[];
+// Hopper's tensor cores take a matrix's shuffle from the low ten bits of its address.
+extern __shared__ __align__(1024) uint4 shared_memory[];
 
 // Combines the totals of a team of COLUMN_THREADS * ROW_THREADS neighbouring threads over its rows,
 // and calls finish(place, total) once for each of its COLUMN_THREADS * LANES places. All threads

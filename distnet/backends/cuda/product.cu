@@ -1,12 +1,20 @@
 // A block computes a matrix product one tile at a time, and leaves each tile in shared memory for a
 // generated kernel to read.
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+//% include "warpgroups.cu"
+#endif
+
 // The right matrix is (ALL_DEPTH, ALL_COLUMNS), or the transpose of that. A tile is (TILE_ROWS,
 // COLUMNS). Its operands arrive in steps along the depth, STAGES of which are on their way at once.
 template <typename Number, int ALL_DEPTH, int ALL_COLUMNS, bool IS_RIGHT_TRANSPOSED, int TILE_ROWS,
           int COLUMNS, int STAGES>
 struct Multiplier {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    typedef Warpgroups<Number, TILE_ROWS, COLUMNS, !IS_RIGHT_TRANSPOSED> Cores;
+#else
     typedef TensorCores<Number, TILE_ROWS, COLUMNS, false, !IS_RIGHT_TRANSPOSED> Cores;
+#endif
     typedef typename Cores::Left Left;
     typedef typename Cores::Right Right;
     typedef SharedMatrix<TILE_ROWS, COLUMNS> Result;
@@ -53,7 +61,7 @@ struct Multiplier {
             #pragma unroll 1
             for (int step = 0; step < STEPS; ++step) {
                 asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 1) : "memory");
-                __syncthreads();
+                Cores::share_operands();
                 Cores::multiply(left_of(stage), right_of(stage), sums);
                 __syncthreads();
                 fetch_next(stage, false);

@@ -30,14 +30,15 @@ struct bfloat16_t {
     }
 };
 
-// A matrix of 16-bit numbers in shared memory, addressed in runs of 8. Each row shuffles its runs
-// in its own way, so that the same run of eight rows lies in eight different banks.
+// A matrix of 16-bit numbers in shared memory, addressed in runs of 8 and stored in panels that are
+// 8 runs wide. Each row shuffles its runs in its own way, so that the same run of eight rows lies in
+// eight different banks.
 template <int HEIGHT, int WIDTH> struct SharedMatrix {
-    static constexpr int RUNS = WIDTH / 8, SIZE = HEIGHT * RUNS;
+    static constexpr int RUNS = WIDTH / 8, SIZE = HEIGHT * RUNS, PANEL = HEIGHT * 8;
     int start;
 
     __device__ __forceinline__ uint4 *at(int row, int run) const {
-        return shared_memory + start + row * RUNS + (run ^ (row & 7));
+        return shared_memory + start + (run >> 3) * PANEL + row * 8 + ((run ^ row) & 7);
     }
 
     __device__ __forceinline__ uint32_t address(int row, int run) const {
@@ -85,9 +86,9 @@ template <int HEIGHT, int WIDTH> struct SharedMatrix {
 // A (ROWS, COLUMNS) tile of a product, which the block's warps share, and one STEP of its depth. An
 // operand that is "depth first" has a row in shared memory for each position along the depth.
 template <typename Number, int ROWS, int COLUMNS, bool IS_LEFT_DEPTH_FIRST,
-          bool IS_RIGHT_DEPTH_FIRST>
+          bool IS_RIGHT_DEPTH_FIRST, int WARP_ROWS = 32>
 struct TensorCores {
-    static constexpr int STEP = 64, WARP_ROWS = 32, WARPS_DOWN = ROWS / WARP_ROWS;
+    static constexpr int STEP = 64, WARPS_DOWN = ROWS / WARP_ROWS;
     static constexpr int WARP_COLUMNS = COLUMNS * WARPS_DOWN / (THREADS / 32);
 
     typedef SharedMatrix<IS_LEFT_DEPTH_FIRST ? STEP : ROWS, IS_LEFT_DEPTH_FIRST ? ROWS : STEP> Left;
@@ -97,6 +98,9 @@ struct TensorCores {
 
     INLINE int warp_row() { return threadIdx.x / 32 % WARPS_DOWN * WARP_ROWS; }
     INLINE int warp_column() { return threadIdx.x / 32 / WARPS_DOWN * WARP_COLUMNS; }
+
+    // Each thread calls this once its own part of the operands has arrived.
+    INLINE void share_operands() { __syncthreads(); }
 
     INLINE void multiply(Left left_matrix, Right right_matrix, Sums &sums) {
         const int lane = threadIdx.x % 32;
