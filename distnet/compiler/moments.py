@@ -8,7 +8,7 @@ read ``y``, and its gradient is never formed.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -25,6 +25,7 @@ from distnet.graph.pointwise import StopGradient, cast
 from distnet.graph.reduction import Reduce, sum_to
 
 SAME_VALUES = Reshape, StopGradient, CustomGradient
+PARTS_OF_BATCH_NORM = Counter([PowerSum, PowerSum, BatchNorm, CentredSum, CentredBlend])
 
 
 def by_way_of_moments(nodes: Sequence[Node], target: Target) -> dict[Node, Node]:
@@ -37,10 +38,13 @@ def by_way_of_moments(nodes: Sequence[Node], target: Target) -> dict[Node, Node]
 
     forms: dict[Node, Node] = {}
     for y in nodes:
-        if isinstance(y.op, Convolution) and as_product(y):
-            groups = _groups_if_only_normalised(y, readers)
-            if groups and target.prefers_moments(y, groups):
-                forms |= _Moments(y, groups).forms(readers)
+        if not isinstance(y.op, Convolution) or not as_product(y):
+            continue
+        blend = _gradient_if_only_normalised(y, readers[y])
+        if blend is None or not _only_goes_back_through(y, blend, readers[blend]):
+            continue
+        if target.prefers_moments(y, groups=blend.shape[0]):
+            forms |= _Moments(y, blend).forms([*readers[y], *readers[blend]])
     return forms
 
 
@@ -50,46 +54,46 @@ def _origin(node: Node) -> Node:
     return node
 
 
-def _groups_if_only_normalised(y: Node, readers: dict[Node, list[Node]]) -> int | None:
-    """The number of groups, if one batch norm reads ``y``, and gives it all of its gradient."""
+def _gradient_if_only_normalised(y: Node, readers: Sequence[Node]) -> Node | None:
+    """The gradient of ``y``, if its ``readers`` are just the parts of one batch norm."""
+    if Counter(type(reader.op) for reader in readers) != PARTS_OF_BATCH_NORM:
+        return None
+    by_kind = {type(reader.op): reader for reader in readers}
+    norm, blend = by_kind[BatchNorm].op, by_kind[CentredBlend]
+    assert isinstance(norm, BatchNorm)
+    has_whole_groups = norm.population.split is None
+    return blend if has_whole_groups and blend.shape[-1] == y.shape[-1] else None
+
+
+def _only_goes_back_through(y: Node, blend: Node, readers: Sequence[Node]) -> bool:
+    """Whether all ``readers`` of ``blend`` are backward passes of the convolution ``y``."""
     assert isinstance(y.op, Convolution)
-    by_kind = {reader.op: reader for reader in readers[y]}
-    norm = next((reader for reader in readers[y] if isinstance(reader.op, BatchNorm)), None)
-    if norm is None or len(by_kind) < len(readers[y]):
-        return None
-    assert isinstance(norm.op, BatchNorm)
-    expected = {norm.op, PowerSum(1), PowerSum(2), CentredSum(), CentredBlend()}
-    if set(by_kind) != expected or norm.op.population.split or norm.shape[2] != y.shape[-1]:
-        return None
     x, filters = map(behind_reshapes, y.inputs)
-    passes = {(FilterGradient(y.op.geometry), x), (InputGradient(y.op.geometry), filters)}
-    blend = by_kind[CentredBlend()]
-    found = {
-        (reader.op, source)
-        for reader in readers[blend]
-        for source in map(behind_reshapes, reader.inputs)
-        if source is not blend
+    passes = {
+        (FilterGradient(y.op.geometry), x, blend),
+        (InputGradient(y.op.geometry), blend, filters),
     }
-    return norm.shape[0] if found and found <= passes else None
+    return all((reader.op, *map(behind_reshapes, reader.inputs)) in passes for reader in readers)
 
 
 class _Moments:
-    """Matrices are ``(groups, filters, channels)``, or have the channels on both sides."""
+    """``a_with_x`` is the sum over a group's rows of each column of ``a`` times each of ``x``.
 
-    def __init__(self, y: Node, groups: int) -> None:
+    Like the filters, it is ``(groups, filters, channels)``.
+    """
+
+    def __init__(self, y: Node, blend: Node) -> None:
         x, filters = y.inputs
-        channels = x.shape[-1]
-        self._y = y
-        self._rows = x.size // (groups * channels)
+        groups, self._rows, _ = blend.shape
+        self._blend = blend
         with scoped(y.scope):
-            self._x = reshape(x, (groups, self._rows, channels))
-            matrix = reshape(cast(filters, y.dtype.wide), (1, y.shape[-1], channels))
+            self._x = reshape(x, (groups, self._rows, x.shape[-1]))
+            matrix = reshape(cast(filters, y.dtype.wide), (1, y.shape[-1], x.shape[-1]))
             self._filters = broadcast_to(matrix, (groups, *matrix.shape[1:]))
             self._x_mean = PowerSum(1)(self._x) * (1 / self._rows)
             self._y_with_x = Matmul()(self._filters, OuterSum()(self._x, self._x))
 
-    def forms(self, readers: dict[Node, list[Node]]) -> dict[Node, Node]:
-        (self._blend,) = (node for node in readers[self._y] if node.op == CentredBlend())
+    def forms(self, nodes: Sequence[Node]) -> dict[Node, Node]:
         rules: dict[type, Callable[[Node], Node]] = {
             PowerSum: self._power_sum,
             CentredSum: self._centred_sum,
@@ -97,14 +101,14 @@ class _Moments:
             InputGradient: self._input_gradient,
         }
         forms = {}
-        for node in (*readers[self._y], *readers[self._blend]):
+        for node in nodes:
             if rule := rules.get(type(node.op)):
                 with scoped(node.scope):
                     forms[node] = reshape(cast(rule(node), node.dtype), node.shape)
         return forms
 
     @cached_property
-    def _incoming_with_x(self) -> Node:
+    def _incoming_with_centred_x(self) -> Node:
         incoming = self._blend.inputs[0]
         return OuterSum()(incoming, self._x) - _column(PowerSum(1)(incoming)) * self._x_mean
 
@@ -113,19 +117,20 @@ class _Moments:
         return _row_sums(self._filters * other)
 
     def _centred_sum(self, node: Node) -> Node:
-        return _row_sums(self._filters * self._incoming_with_x)
+        return _row_sums(self._filters * self._incoming_with_centred_x)
 
     def _filter_gradient(self, node: Node) -> Node:
         _, _, slope, _, y_mean, through_variance = self._blend.inputs
-        y_with_x = self._y_with_x - _column(y_mean * self._rows) * self._x_mean
-        parts = _column(slope) * self._incoming_with_x + _column(through_variance) * y_with_x
+        y_with_centred_x = self._y_with_x - _column(y_mean * self._rows) * self._x_mean
+        parts = _column(slope) * self._incoming_with_centred_x
+        parts += _column(through_variance) * y_with_centred_x
         return sum_to(parts, (1, *parts.shape[1:]))
 
     def _input_gradient(self, node: Node) -> Node:
         incoming, incoming_mean, slope, _, _, through_variance = self._blend.inputs
         for_incoming = cast(_column(slope) * self._filters, node.dtype)
-        weighted = _column(through_variance) * self._filters
-        for_x = cast(Matmul(transpose_left=True)(self._filters, weighted), node.dtype)
+        weighted = cast(_column(through_variance) * self._filters, node.dtype)
+        for_x = Matmul(transpose_left=True)(cast(self._filters, node.dtype), weighted)
         # The means go through the same rounded matrices as the rows, so that they cancel.
         total = Reduce("sum")
         offset = total(_column(incoming_mean) * for_incoming) + total(_column(self._x_mean) * for_x)

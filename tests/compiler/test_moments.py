@@ -99,13 +99,13 @@ def test_value_and_gradients_match(shape, filters, groups, precision, device, re
     assert max(found) < TOLERANCES[precision]
 
 
-def test_large_means_cost_no_more_precision_than_they_do_otherwise(device, request):
-    case = unit, reference_unit, operands((32, 28, 28, 32), 96, mean=10), "fp16"
-    usual = errors(*case, incoming_mean=3)
-    replaced = request.getfixturevalue("replaced")
-    found = errors(*case, incoming_mean=3)
+def test_large_means_cancel(device, replaced):
+    """The uncentred sums are thousands of times the centred ones here."""
+    arrays = operands((32, 28, 28, 32), 96, mean=10)
+    _, by_x, by_filters, by_scale = errors(unit, reference_unit, arrays, "fp16", incoming_mean=3)
     assert replaced
-    assert all(np.array(found) < 1.5 * np.array(usual) + TOLERANCES["fp16"])
+    assert by_x < 2 * TOLERANCES["fp16"]
+    assert max(by_filters, by_scale) < 0.01
 
 
 def test_a_convolution_with_another_reader_stays_as_it_is(device, replaced):
