@@ -86,7 +86,9 @@ def test_a_script_survives_a_lost_node_and_ray_job_stop_leaves_no_process(cluste
     )
 
     def log():
-        return "".join(x.read_text() for x in sandbox.folder.glob("ray/session_l*/logs/*-own.log"))
+        # Not through session_latest, which is gone for a moment whenever a node starts.
+        paths = sandbox.folder.glob("ray/session_[0-9]*/logs/*-own.log")
+        return "".join(path.read_text() for path in paths)
 
     cluster.lose_first_rank_and_grow_back(log, sandbox.folder / "distnet-out/runs/loop")
 
