@@ -7,8 +7,9 @@ from distnet.formats.onnx.writing.movement import axes_between
 from distnet.formats.onnx.writing.pointwise import converted
 from distnet.graph.dtypes import DType
 from distnet.graph.generators import Constant, rounded
-from distnet.graph.movement import Pad
+from distnet.graph.movement import Pad, reshape
 from distnet.graph.node import Node
+from distnet.graph.normalization import PowerSum
 from distnet.graph.pointwise import Map
 from distnet.graph.reduction import ArgMax, Reduce
 from distnet.graph.windows import Unfold
@@ -16,11 +17,13 @@ from distnet.graph.windows import Unfold
 OVER_ALL_PLACES = {"mean": "GlobalAveragePool", "max": "GlobalMaxPool"}
 
 
-def write_mean(graph: Builder, node: Node) -> Value | None:
+def write_mean(graph: Builder, node: Node) -> Value | Node | None:
     """The product ``node`` as a mean, if it divides a sum by the number of its terms."""
     if node.op != Map("multiply") or not node.dtype.is_float:
         return None
     total, factor = unreshaped(node.inputs[0]), node.inputs[1].op
+    if isinstance(total.op, PowerSum):
+        return reshape(total.op.expand(*total.inputs), node.shape) * node.inputs[1]
     if total.op != Reduce("sum") or not isinstance(factor, Constant):
         return None
     (terms,) = total.inputs
