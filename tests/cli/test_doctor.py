@@ -9,7 +9,10 @@ def findings(result):
     return {found["name"]: found for found in json.loads(result.stdout)["software"]}
 
 
-def test_what_is_missing_comes_with_its_command_and_what_is_broken_fails(distnet, tmp_path):
+def test_what_is_missing_comes_with_its_command_and_what_is_broken_fails(
+    distnet, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     without = {"CUDA_VISIBLE_DEVICES": "", "OCL_ICD_VENDORS": str(tmp_path), "CC": "false"}
     found = findings(distnet("doctor", "--json", env=without, code=1))
     states = {name: found[name]["state"] for name in ("MPI", "C compiler")}

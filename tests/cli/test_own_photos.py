@@ -10,7 +10,9 @@ from sklearn import metrics
 import distnet as dn
 
 
-def test_init_train_report_eval_and_predict_agree(distnet, tmp_path):
+def test_init_train_report_eval_and_predict_agree(distnet, tmp_path, monkeypatch):
+    # The ranks outnumber the GPUs of most machines.
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     digits = dn.data.SOURCES["digits"]()
     for part, split in {"train": digits.train, "val": digits.val}.items():
         for row, (pixels, label) in enumerate(zip(split.inputs, split.labels, strict=True)):
