@@ -8,11 +8,11 @@ from torch.nn import functional as T
 import distnet as dn
 from distnet import functions as F
 from distnet.compiler import products
+from tests.backends.against_pytorch import relative_errors
 from tests.functions.cases.case import channels_first
 
 # The relative L2 error allowed. TF32 would give 3e-4.
 TOLERANCES = {"fp32": 2e-5, "fp16": 2e-3, "bf16": 2e-2}
-TYPES = {"fp32": dn.DType.float32, "fp16": dn.DType.float16, "bf16": dn.DType.bfloat16}
 
 
 def convolution(inputs, filters, **options):
@@ -85,24 +85,6 @@ CASES = {
 def test_value_and_gradients_match_pytorch(ours, theirs, shapes, precision, device, monkeypatch):
     monkeypatch.setattr(products, "SMALLEST_REPEATED", 0)
     random = np.random.default_rng(0)
-
-    def draw(shape):
-        ours = dn.tensor(random.normal(size=shape), TYPES[precision])
-        return ours, torch.tensor(ours.numpy().astype(np.float64), requires_grad=True)
-
-    inputs, references = zip(*map(draw, shapes), strict=True)
-    expected = theirs(*references)
-    weights, reference_weights = draw(expected.shape)
-    expected_gradients = torch.autograd.grad(expected, references, reference_weights)
-
-    def weighted_sum(inputs, weights):
-        value = ours(*inputs)
-        return (value * weights).sum(), value
-
-    with dn.using(precision=precision):
-        (_, value), gradients = dn.jit(dn.value_and_grad(weighted_sum))(list(inputs), weights)
-
-    for found, wanted in zip((value, *gradients), (expected, *expected_gradients), strict=True):
-        wanted = wanted.detach().numpy()
-        error = np.linalg.norm(found.numpy().astype(np.float64) - wanted) / np.linalg.norm(wanted)
+    arrays = [random.normal(size=shape) for shape in shapes]
+    for error in relative_errors(ours, theirs, arrays, random.normal, precision):
         assert error < TOLERANCES[precision]

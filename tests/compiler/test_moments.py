@@ -1,5 +1,7 @@
 """Batch norm by way of the moments of a convolution's input gives what PyTorch gives in float64."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -10,10 +12,10 @@ from distnet import functions as F
 from distnet.compiler import pipeline
 from distnet.compiler.moments import by_way_of_moments
 from distnet.compiler.target import Target
+from tests.backends.against_pytorch import relative_errors
 from tests.functions.cases.case import channels_first
 
 TOLERANCES = {"fp16": 1e-3, "bf16": 8e-3}
-TYPES = {"fp16": dn.DType.float16, "bf16": dn.DType.bfloat16}
 
 
 class Willing(Target):
@@ -36,32 +38,10 @@ def replaced(monkeypatch):
 
 
 def errors(ours, theirs, arrays, precision, groups=1, incoming_mean=0):
-    """The relative errors of the value and of each gradient."""
-
-    def both(array):
-        tensor = dn.tensor(array, TYPES[precision])
-        return tensor, torch.tensor(tensor.numpy().astype(np.float64), requires_grad=True)
-
-    inputs, references = zip(*map(both, arrays), strict=True)
-    expected = channels_first(theirs)(*references)
-    weights, reference_weights = both(
-        np.random.default_rng(1).normal(incoming_mean, 1, expected.shape)
-    )
-    expected_gradients = torch.autograd.grad(expected, references, reference_weights)
-
-    def weighted_sum(inputs, weights):
-        value = ours(*inputs)
-        return (value * weights).sum(), value
-
+    draw_incoming = functools.partial(np.random.default_rng(1).normal, incoming_mean)
     samples = len(arrays[0])
-    placement = dn.Placement(samples, samples // groups, 0, samples)
-    with dn.using(precision=precision, placement=placement):
-        (_, value), gradients = dn.jit(dn.value_and_grad(weighted_sum))(list(inputs), weights)
-    wanted = [x.detach().numpy() for x in (expected, *expected_gradients)]
-    return [
-        np.linalg.norm(found.numpy().astype(np.float64) - right) / np.linalg.norm(right)
-        for found, right in zip((value, *gradients), wanted, strict=True)
-    ]
+    with dn.using(placement=dn.Placement(samples, samples // groups, 0, samples)):
+        return relative_errors(ours, channels_first(theirs), arrays, draw_incoming, precision)
 
 
 def operands(shape, filters, mean=0):
@@ -96,7 +76,7 @@ def test_value_and_gradients_match(shape, filters, groups, precision, device, re
         "PowerSum",
         "PowerSum",
     ]
-    assert max(found) < TOLERANCES[precision]
+    assert found.max() < TOLERANCES[precision]
 
 
 def test_large_means_cancel(device, replaced):
@@ -116,7 +96,7 @@ def test_a_convolution_with_another_reader_stays_as_it_is(device, replaced):
     def theirs(x, filters, scale):
         return reference_unit(x, filters, scale) + T.conv2d(x, filters)
 
-    assert max(errors(ours, theirs, operands((4, 6, 6, 8), 24), "fp16")) < TOLERANCES["fp16"]
+    assert errors(ours, theirs, operands((4, 6, 6, 8), 24), "fp16").max() < TOLERANCES["fp16"]
     assert not replaced
 
 
