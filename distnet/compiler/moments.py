@@ -21,11 +21,12 @@ from distnet.graph.matmul import Matmul, OuterSum
 from distnet.graph.movement import Reshape, broadcast_to, reshape
 from distnet.graph.node import Node, scoped
 from distnet.graph.normalization import BatchNorm, CentredBlend, CentredSum, PowerSum
-from distnet.graph.pointwise import StopGradient, cast
+from distnet.graph.pointwise import StopGradient, apply, cast
 from distnet.graph.reduction import Reduce, sum_to
 
 SAME_VALUES = Reshape, StopGradient, CustomGradient
 PARTS_OF_BATCH_NORM = Counter([PowerSum, PowerSum, BatchNorm, CentredSum, CentredBlend])
+SMALLEST_UNIT = 2.0**-100
 
 
 def by_way_of_moments(nodes: Sequence[Node], target: Target) -> dict[Node, Node]:
@@ -128,13 +129,18 @@ class _Moments:
 
     def _input_gradient(self, node: Node) -> Node:
         incoming, incoming_mean, slope, _, _, through_variance = self._blend.inputs
-        for_incoming = cast(_column(slope) * self._filters, node.dtype)
-        weighted = cast(_column(through_variance) * self._filters, node.dtype)
-        for_x = Matmul(transpose_left=True)(cast(self._filters, node.dtype), weighted)
-        # The means go through the same rounded matrices as the rows, so that they cancel.
         total = Reduce("sum")
-        offset = total(_column(incoming_mean) * for_incoming) + total(_column(self._x_mean) * for_x)
-        return Matmul()(incoming, for_incoming) - offset + Matmul()(self._x, for_x)
+        for_incoming = cast(_column(slope) * self._filters, node.dtype)
+        # In FP16 these weights would underflow long before the gradient does. Scaled to a total of
+        # one, they average the columns of y, which neither underflows nor overflows.
+        weights = _column(through_variance) * self._filters
+        unit = total(apply("abs", weights)) + SMALLEST_UNIT
+        filters, shares = cast(self._filters, node.dtype), cast(weights / unit, node.dtype)
+        for_x = Matmul(transpose_left=True)(filters, shares)
+        # The means go through the same rounded matrices as the rows, so that they cancel.
+        offset = total(_column(incoming_mean) * for_incoming)
+        offset += total(_column(self._x_mean) * for_x) * unit
+        return Matmul()(incoming, for_incoming) - offset + Matmul()(self._x, for_x) * unit
 
 
 def _column(row: Node) -> Node:

@@ -37,8 +37,9 @@ def replaced(monkeypatch):
     return names
 
 
-def errors(ours, theirs, arrays, precision, groups=1, incoming_mean=0):
-    draw_incoming = functools.partial(np.random.default_rng(1).normal, incoming_mean)
+def errors(ours, theirs, arrays, precision, groups=1, incoming_mean=0, incoming_spread=1):
+    normal = np.random.default_rng(1).normal
+    draw_incoming = functools.partial(normal, incoming_mean, incoming_spread)
     samples = len(arrays[0])
     with dn.using(placement=dn.Placement(samples, samples // groups, 0, samples)):
         return relative_errors(ours, channels_first(theirs), arrays, draw_incoming, precision)
@@ -86,6 +87,26 @@ def test_large_means_cancel(device, replaced):
     assert replaced
     assert by_x < 2 * TOLERANCES["fp16"]
     assert max(by_filters, by_scale) < 0.01
+
+
+@pytest.mark.parametrize(("x_spread", "incoming_spread"), [(1, 2e-5), (3000, 0.1), (0.01, 10)])
+def test_values_near_the_ends_of_fp16_keep_their_precision(
+    x_spread, incoming_spread, device, replaced
+):
+    x, *others = operands((32, 28, 28, 32), 96)
+    arrays = x * x_spread, *others
+    found = errors(unit, reference_unit, arrays, "fp16", incoming_spread=incoming_spread)
+    assert replaced
+    assert found.max() < TOLERANCES["fp16"]
+
+
+def test_a_scale_of_zero_sends_no_gradient_back(device, replaced):
+    x, filters, scale = operands((4, 6, 6, 8), 24)
+    arrays = [dn.tensor(array.astype(np.float16)) for array in (x, filters, 0 * scale)]
+    with dn.using(precision="fp16"):
+        _, (by_x, _, _) = dn.jit(dn.value_and_grad(lambda x: F.exp(unit(*x)).sum()))(arrays)
+    assert "InputGradient" in replaced
+    np.testing.assert_array_equal(by_x.numpy(), 0)
 
 
 def test_a_convolution_with_another_reader_stays_as_it_is(device, replaced):
