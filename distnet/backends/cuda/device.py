@@ -12,7 +12,7 @@ from distnet.backends.arenas import Arenas
 from distnet.backends.cuda import cublas
 from distnet.backends.cuda.convolutions import Convolutions
 from distnet.backends.cuda.discovery import CPU_INSTEAD, unusable
-from distnet.backends.cuda.gpu import Gpu
+from distnet.backends.cuda.gpu import HOPPER, Gpu
 from distnet.backends.cuda.inbox import GpuInbox
 from distnet.backends.cuda.memory import GpuBuffer, free_bytes
 from distnet.backends.cuda.program import CudaProgram
@@ -25,8 +25,7 @@ from distnet.errors import Refused
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Node, Shape
 
-# Programmatic dependent launch needs compute capability 9.0 and, in a graph, CUDA 12.3.
-HOPPER = 90
+# Programmatic dependent launch needs Hopper and, in a graph, CUDA 12.3.
 EARLY_LAUNCH_DRIVER = 12030
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+HOPPER = 90
+
 
 class Gpu(NamedTuple):
     name: str

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cupy.cuda import nvrtc
 
 from distnet.backends.cache import cached_file
+from distnet.backends.cuda.gpu import HOPPER
 from distnet.backends.cuda.grids import THREADS, Team
 from distnet.backends.templates import render
 from distnet.compiler.code import KernelCode
@@ -74,7 +75,7 @@ def _unit(entries: Sequence[Entry], capability: int) -> Unit:
 
 def _options(capability: int) -> list[str]:
     # The suffix allows the instructions that only Hopper has.
-    architecture = "sm_90a" if capability == 90 else f"sm_{capability}"
+    architecture = "sm_90a" if capability == HOPPER else f"sm_{capability}"
     return [*OPTIONS, f"--gpu-architecture={architecture}", f"-DTHREADS={THREADS}"]
 
 
