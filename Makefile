@@ -13,7 +13,9 @@ demo: .venv/run.installed
 	$(BIN)/distnet train digits.yaml --workers $(WORKERS)
 
 # Files run side by side, since many tests wait for other processes. Idle threads must not spin.
+# The bytecode spares each of those processes half a second where PYTHONDONTWRITEBYTECODE is set.
 test: .venv/dev.installed
+	$(BIN)/python -m compileall -q distnet
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n $(TEST_JOBS) --dist loadfile $(PYTEST_ARGS)
 
 lint: .venv/dev.installed
