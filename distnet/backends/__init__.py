@@ -51,9 +51,10 @@ def _open(
 
         return CpuDevice(settings, local_rank, local_size, core_sharers)
     if name == "cuda":
-        from distnet.backends.cuda.discovery import choose_gpu, unusable
+        from distnet.backends.cuda.discovery import choose_gpu, create_context_early, unusable
 
         ordinal = choose_gpu(local_rank, local_size, share_gpus)
+        create_context_early(ordinal)
         try:
             from distnet.backends.cuda.device import CudaDevice
 

@@ -6,12 +6,13 @@ import functools
 from pathlib import Path
 
 import cupy
-import cupyx
 from cupy.cuda import driver
 
 from distnet.backends.cuda.launching import launch_kernel
+from distnet.backends.cuda.memory import pinned_zeros
 from distnet.backends.cuda.nvrtc import compile_source
 from distnet.comm.activity import DeviceProgress, activity
+from distnet.graph.dtypes import DType
 
 
 class Stopwatch:
@@ -19,7 +20,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._state = cupy.asarray([0, 0, 0], cupy.int64)
-        self._shown = cupyx.zeros_pinned(2, cupy.int64)
+        self._shown = pinned_zeros((2,), DType.int64)
         cupy.cuda.get_current_stream().synchronize()
         capability = int(cupy.cuda.Device().compute_capability)
         binary = compile_source(Path(__file__).with_suffix(".cu").read_text("utf-8"), capability)

@@ -120,5 +120,5 @@ def _normal_quantiles(limit: float) -> Array:
     """The standard normal distribution within ``limit`` of 0, as 2**16 equally likely values."""
     tail = NormalDist().cdf(-limit)
     shares = tail + (1 - 2 * tail) * (np.arange(2**15) + 0.5) / 2**16
-    lower = np.array(list(map(NormalDist().inv_cdf, shares)), np.float32)
+    lower = np.array(list(map(NormalDist().inv_cdf, shares.tolist())), np.float32)
     return np.concatenate([lower, -lower])

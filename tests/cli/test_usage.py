@@ -91,3 +91,10 @@ def test_training_on_a_known_data_set_imports_no_reader_of_other_formats(run_ran
     others = {"pandas", "bs4", "fsspec", "onnx", "google.protobuf", "huggingface_hub", "nibabel"}
     assert "h5py" in imported
     assert not imported & {*others, "distnet.data.files", "distnet.train.report", "mpi4py.MPI"}
+
+
+def test_training_does_not_import_scipy(run_ranks, device):
+    arguments = "digits.yaml", "train.steps=1", f"device={device}", "data.memory=1"
+    imported = imported_by(run_ranks, "train", *arguments)
+    assert f"distnet.backends.{device}.device" in imported
+    assert not imported & {"scipy", "cupyx"}

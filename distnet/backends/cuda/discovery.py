@@ -56,6 +56,13 @@ def choose_gpu(local_rank: int, local_size: int, share_gpus: bool) -> int:
     return local_rank % count.value
 
 
+def create_context_early(ordinal: int) -> None:
+    """Open the GPU while CuPy is imported. CuPy then finds it open, or reports why it is not."""
+    retain = driver().cuDevicePrimaryCtxRetain
+    arguments = ctypes.pointer(ctypes.c_void_p()), _device(ordinal)
+    threading.Thread(target=retain, args=arguments, name="distnet-context").start()
+
+
 def has_gpus_of_its_own(local_size: int) -> bool:
     """Whether Slurm shows each rank only its own GPUs, so that it may see fewer than ranks."""
     is_bound = any("gpu" in os.environ.get(name, "") for name in SLURM_BINDINGS)
@@ -73,9 +80,8 @@ def driver_version() -> str:
 
 def gpu_identity(ordinal: int) -> str:
     """The same text in all processes that use this GPU, whichever number they know it by."""
-    device, identity = ctypes.c_int(), ctypes.create_string_buffer(16)
-    driver().cuDeviceGet(ctypes.byref(device), ordinal)
-    driver().cuDeviceGetUuid_v2(identity, device)
+    identity = ctypes.create_string_buffer(16)
+    driver().cuDeviceGetUuid_v2(identity, _device(ordinal))
     return f"GPU-{identity.raw.hex()[:8]}"
 
 
@@ -107,6 +113,12 @@ def require_working_driver() -> None:
             f"There is an NVIDIA GPU, but its driver does not start (CUDA error {status}). "
             f"Install or repair the driver until nvidia-smi works. {CPU_INSTEAD}"
         )
+
+
+def _device(ordinal: int) -> ctypes.c_int:
+    device = ctypes.c_int()
+    driver().cuDeviceGet(ctypes.byref(device), ordinal)
+    return device
 
 
 @functools.cache

@@ -6,10 +6,9 @@ import functools
 from collections.abc import Callable
 
 import cupy
-import cupyx
 from cupy.cuda import runtime
 
-from distnet.backends.cuda.memory import GpuBuffer
+from distnet.backends.cuda.memory import GpuBuffer, pinned_zeros
 from distnet.backends.device import Buffer
 
 
@@ -26,7 +25,7 @@ class GpuInbox:
     """
 
     def __init__(self, buffer: Buffer) -> None:
-        self.array = cupyx.zeros_pinned(buffer.shape, buffer.dtype.numpy)
+        self.array = pinned_zeros(buffer.shape, buffer.dtype)
         self._buffer = buffer
         self._landing = GpuBuffer(buffer.shape, buffer.dtype)
         self._needed, self._landed, self._delivered = (cupy.cuda.Event() for _ in range(3))

@@ -24,6 +24,14 @@ def free_bytes() -> int:
     return max(0, free - RESERVED_BYTES)
 
 
+def pinned_zeros(shape: Shape, dtype: DType) -> Array:
+    """A host array that the GPU can reach. ``cupyx`` has this too, but imports SciPy."""
+    memory = cupy.cuda.alloc_pinned_memory(math.prod(shape) * dtype.itemsize)
+    array = np.ndarray(shape, dtype.numpy, memory)
+    array.fill(0)
+    return array
+
+
 class GpuBuffer:
     """A `Buffer` from CuPy's pool."""
 
