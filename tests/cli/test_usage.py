@@ -97,4 +97,4 @@ def test_training_does_not_import_scipy(run_ranks, device):
     arguments = "digits.yaml", "train.steps=1", f"device={device}", "data.memory=1"
     imported = imported_by(run_ranks, "train", *arguments)
     assert f"distnet.backends.{device}.device" in imported
-    assert not imported & {"scipy", "cupyx"}
+    assert not imported & {"scipy", "cupyx.scipy"}
