@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from distnet.backends.cuda.discovery import unusable
+from distnet.backends.cuda.discovery import optional_library, unusable
 from distnet.backends.device import Settings
 from distnet.compiler.target import Runner
 from distnet.graph.convolution import Convolution, ConvolutionPass, FilterGradient, InputGradient
@@ -119,6 +119,8 @@ def rebuild(problem: Problem, algorithm: Algorithm) -> Executable:
 @functools.cache
 def frontend() -> Any:
     """The ``cudnn`` module."""
+    # It asks for CUDA's runtime by name, which finds a wheel's copy only once that is loaded.
+    optional_library("cudart")
     # It imports PyTorch where that is installed, which takes seconds, and works without it.
     hides_torch = "torch" not in sys.modules
     if hides_torch:
