@@ -86,4 +86,6 @@ class RayCluster:
             if line.startswith("answer:"):
                 return line.split()[1]
             said.append(line)
+        for path in self.sandbox.folder.glob("ray/session_[0-9]*/logs/raylet*.err"):
+            said.append(f"{path.name}:\n{path.read_text()}")
         raise RuntimeError(f"The Ray cluster has ended:\n{''.join(said)}")
