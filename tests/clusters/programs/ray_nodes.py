@@ -15,7 +15,7 @@ class Nodes:
     def __init__(self):
         self.cluster = Cluster(shutdown_at_exit=False)
         self.nodes = []
-        self.cluster.add_node(
+        self._start_node(
             num_cpus=0,
             num_gpus=0,
             object_store_memory=STORE_BYTES,
@@ -25,7 +25,7 @@ class Nodes:
         )
 
     def add(self):
-        node = self.cluster.add_node(
+        node = self._start_node(
             wait=False,
             num_cpus=2,
             num_gpus=2,
@@ -45,6 +45,16 @@ class Nodes:
         for process in [raylet, *raylet.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(int(number))
+
+    def _start_node(self, **options):
+        """Tries twice, since a raylet dies if a busy machine takes 15 s to start its agent."""
+        earlier = set(psutil.Process().children())
+        with suppress(Exception):
+            return self.cluster.add_node(**options)
+        for process in set(psutil.Process().children()) - earlier:
+            process.kill()
+            process.wait()
+        return self.cluster.add_node(**options)
 
     def _raylet(self, node):
         with suppress(psutil.NoSuchProcess):
