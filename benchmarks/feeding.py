@@ -66,7 +66,7 @@ def write_photos(folder: Path, count: int) -> tuple[Path, Path]:
     return photos, packed
 
 
-def epoch_and_peak(folder: Path, samples: int) -> tuple[float, float]:
+def epoch_and_peak(folder: Path, samples: int, epochs: int) -> tuple[float, float]:
     """The seconds of an epoch on streamed HDF5, and the megabytes that the process held at most."""
     path, out = folder / f"{samples}.h5", folder / f"run-{samples}"
     block = np.random.default_rng(0).integers(256, size=(1000, *SAMPLE_SHAPE), dtype=np.uint8)
@@ -75,22 +75,26 @@ def epoch_and_peak(folder: Path, samples: int) -> tuple[float, float]:
         for first in range(0, samples, len(block)):
             images[first : first + len(block)] = block[: samples - first]
         file["labels"] = np.arange(samples) % 10
+    # The kernel would otherwise write the file to the disk during the run.
+    os.sync()
     settings = f"data.path={path}", f"data.memory={ALLOWED_MEGABYTES}MB", "model.widths=[4, 8]"
-    command = *DISTNET, "train", "digits.yaml", *settings, "train.epochs=2", f"out={out}"
+    command = *DISTNET, "train", "digits.yaml", *settings, f"train.epochs={epochs}", f"out={out}"
     process = subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit("The run failed.")
     seconds = json.loads((out / "summary.json").read_text())["train_seconds"]
-    return seconds / 2, usage.ru_maxrss / 1e3
+    return seconds / epochs, usage.ru_maxrss / 1e3
 
 
 def growth(folder: Path, count: int) -> None:
     fitting = ALLOWED_MEGABYTES * 10**6 // int(np.prod(SAMPLE_SHAPE))
     sizes = fitting + 100, 10 * (fitting + 100)
     # The first run compiles, which takes memory too.
-    epoch_and_peak(folder, sizes[0] + 1)
-    (small, small_peak), (large, large_peak) = (epoch_and_peak(folder, size) for size in sizes)
+    epoch_and_peak(folder, sizes[0] + 1, epochs=1)
+    # Both take as many steps, since a shared machine's speed over seconds is not that over minutes.
+    small, small_peak = epoch_and_peak(folder, sizes[0], epochs=20)
+    large, large_peak = epoch_and_peak(folder, sizes[1], epochs=2)
     say(f"{sizes[0]:,} samples: {small:.2f} s an epoch, in {small_peak:.0f} MB")
     say(f"{sizes[1]:,} samples: {large:.2f} s an epoch, in {large_peak:.0f} MB")
     say(f"Ten times the samples take {large / small:.1f} times as long.")
