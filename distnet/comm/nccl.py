@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cupy.cuda import nccl, runtime
 
+from distnet.backends.cuda.discovery import loaded_nccl
 from distnet.comm.stopwatch import device_stopwatch
 from distnet.errors import Refused
 from distnet.graph.collectives import Collective, Transfer
@@ -35,6 +36,7 @@ class Nccl:
     """A NCCL communicator on the current GPU. All of ``ranks`` make theirs together."""
 
     def __init__(self, ranks: MPI.Intracomm) -> None:
+        loaded_nccl()
         try:
             unique_id = ranks.bcast(nccl.get_unique_id() if ranks.rank == 0 else None)
             self._communicator = nccl.NcclCommunicator(ranks.size, unique_id, ranks.rank)

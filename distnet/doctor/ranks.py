@@ -10,9 +10,8 @@ import numpy as np
 
 import distnet as dn
 from distnet import comm
-from distnet.backends.cuda.discovery import driver_version, gpu_identity
+from distnet.backends.cuda.discovery import driver_version, gpu_identity, loaded_nccl
 from distnet.comm.meetings import listed
-from distnet.doctor.software import loaded_nccl
 from distnet.doctor.timing import Timing, time_all_reduce
 from distnet.doctor.traffic import nccl_routes
 from distnet.errors import Refused

@@ -128,7 +128,7 @@ def _nccl() -> str:
     import cupy
     from cupy.cuda import nccl
 
-    version = loaded_nccl()
+    version = cuda.loaded_nccl()
     sent, received = cupy.asarray(np.ones(1, np.float32)), cupy.asarray(np.zeros(1, np.float32))
     alone = nccl.NcclCommunicator(1, nccl.get_unique_id(), 0)
     stream = cupy.cuda.get_current_stream().ptr
@@ -202,13 +202,3 @@ def _output_of(command: list[str]) -> str:
     if result.returncode:
         raise OSError(f"{command[0]} ended with {result.returncode}: {result.stderr[-500:]}")
     return result.stdout.strip()
-
-
-def loaded_nccl() -> str:
-    """NCCL's version. This raises `Refused` if there is none."""
-    from cupy.cuda import nccl
-
-    if not nccl.available:
-        raise cuda.unusable("NCCL cannot be loaded")
-    major, rest = divmod(nccl.get_version(), 10000)
-    return "{}.{}.{}".format(major, *divmod(rest, 100))

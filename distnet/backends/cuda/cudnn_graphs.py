@@ -127,6 +127,9 @@ def frontend() -> Any:
         sys.modules["torch"] = None  # type: ignore[assignment]
     try:
         import cudnn
+
+        # The import succeeds without the library itself, which only a call finds missing.
+        cudnn.backend_version()
     except (ImportError, OSError, RuntimeError) as error:
         raise unusable(f"cuDNN cannot be loaded ({str(error).splitlines()[0]})") from error
     finally:

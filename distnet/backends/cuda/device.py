@@ -11,7 +11,7 @@ from cupy.cuda import nvrtc, runtime
 from distnet.backends.arenas import Arenas
 from distnet.backends.cuda import cublas
 from distnet.backends.cuda.convolutions import Convolutions
-from distnet.backends.cuda.discovery import CPU_INSTEAD, unusable
+from distnet.backends.cuda.discovery import CPU_INSTEAD, loaded_nccl
 from distnet.backends.cuda.gpu import HOPPER, Gpu
 from distnet.backends.cuda.inbox import GpuInbox
 from distnet.backends.cuda.memory import GpuBuffer, free_bytes
@@ -74,7 +74,7 @@ class CudaDevice:
 
     def load(self, plan: Plan) -> Program:
         if any(launch.is_collective for launch in plan.launches):
-            self._versions["nccl"] = _nccl_version()
+            self._versions["nccl"] = loaded_nccl()
         return CudaProgram(plan, self._arenas.of_at_least(plan.arena_bytes), self._gpu)
 
     def synchronize(self) -> None:
@@ -97,12 +97,3 @@ def _cudnn(settings: Settings, gpu: Gpu) -> Convolutions | None:
         "cuDNN cannot be loaded, so convolutions will be slower. engine.cudnn=on says why."
     )
     return None
-
-
-def _nccl_version() -> str:
-    from cupy.cuda import nccl
-
-    if not nccl.available:
-        raise unusable("NCCL cannot be loaded")
-    number = nccl.get_version()
-    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"

@@ -105,6 +105,16 @@ def optional_library(name: str) -> ctypes.CDLL | None:
         return None
 
 
+def loaded_nccl() -> str:
+    """NCCL's version. This raises `Refused` if there is none."""
+    from cupy.cuda import nccl
+
+    if not nccl.available:
+        raise unusable("NCCL cannot be loaded")
+    major, rest = divmod(nccl.get_version(), 10000)
+    return "{}.{}.{}".format(major, *divmod(rest, 100))
+
+
 def require_working_driver() -> None:
     if not gpu_is_present():
         raise Refused(f"No NVIDIA GPU is visible to this process. {CPU_INSTEAD}")
