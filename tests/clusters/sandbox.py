@@ -16,7 +16,10 @@ PATIENCE_SECONDS = 180
 SEARCH_PATH = os.pathsep.join([str(BIN), os.environ["PATH"], "/usr/sbin", "/sbin"])
 NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid"]
 # The settings of a real cluster, job or proxy that the tests themselves run under.
-FOREIGN = ("SLURM_", "SBATCH_", "SRUN_", "SALLOC_", "RAY_", "AWS_", "FSSPEC_", "CUDA_VISIBLE")
+FOREIGN = (
+    *("SLURM_", "SBATCH_", "SRUN_", "SALLOC_", "OMPI_", "HYDRA_", "RAY_"),
+    *("AWS_", "FSSPEC_", "CUDA_VISIBLE"),
+)
 NAME_SERVICE = {
     "hosts": "127.0.0.1 localhost login node1 node2\n10.9.0.1 near\n10.9.0.2 far\n",
     "nsswitch.conf": "hosts: files\n",

@@ -51,6 +51,8 @@ class SlurmCluster:
         sandbox.run("mount", "-t", "tmpfs", "none", "/mnt")
         (home / "slurm.conf").write_text(CONFIGURATION.format(home="/mnt"))
         (home / "gres.conf").write_text("Name=gpu File=/mnt/gpu[0-3] Flags=nvidia_gpu_env\n")
+        # Nothing here uses cgroups, but the plugin for version 2 asks systemd for one as it loads.
+        (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         sandbox.env["SLURM_CONF"] = str(home / "slurm.conf")
         for number in range(4):
             sandbox.run("cp", "--archive", "/dev/null", f"/mnt/gpu{number}")
