@@ -12,7 +12,7 @@ from distnet.data.files.coding import Classes, Coding, learn_coding
 from distnet.data.files.holdout import hold_out, strata_of
 from distnet.data.files.labels import Labels, read_labels
 from distnet.data.files.masks import CodedMasks, learn_mask_coding
-from distnet.data.files.source import Recipe, Source
+from distnet.data.files.source import VERSION, Recipe, Source
 from distnet.data.files.statistics import measure
 from distnet.data.samples import Samples, as_samples, common_shape
 from distnet.errors import Refused
@@ -29,12 +29,13 @@ def assemble(
     *,
     target: Target | None = None,
     classes: Classes = (),
+    version: int = VERSION,
 ) -> Dataset:
     """``val`` is a share, or opens a second source once the recipe is known."""
     target = known.target if known else target or source.target
     labels = _labels(source, target)
     train_rows, val_rows = _divide(source, labels, val, is_training=known is None)
-    recipe = recipe_of(known) if known else source.learn(train_rows)
+    recipe = recipe_of(known) if known else {"version": version, **source.learn(train_rows)}
     if classes == "sorted":
         classes = sorted(labels.names) if labels else ()
     learned = known or source.description

@@ -11,7 +11,7 @@ from distnet.data.files.arrays.values import as_input, input_type, white_of
 from distnet.data.files.assembly import assemble
 from distnet.data.files.locations import reading
 from distnet.data.files.masks import plain_mask
-from distnet.data.files.source import Keys, Recipe, Source, spread
+from distnet.data.files.source import VERSION, Keys, Recipe, Source, spread, version_of
 from distnet.data.samples import BadSample, Samples, Window, common_shape
 from distnet.errors import Refused
 from distnet.graph.node import Array, Shape
@@ -34,18 +34,21 @@ def from_objects(
     target: Target | None = None,
     channels: Literal["first", "last", "absent"] | None = None,
     known: Description | None = None,
+    version: int = VERSION,
 ) -> Dataset:
     """The data set of ``train``'s pairs. ``val`` is a share to hold out, or a second object.
 
     An input is an array, a tensor or a Pillow image. Every pair is read once for its label,
     unless the object has them in ``targets``, as torchvision's do. Its ``classes`` name them.
     """
-    keys = Keys(target=known.target if known else target, channels=channels)
+    version = version_of(known.recipe) if known else version
+    keys = Keys(target=known.target if known else target, channels=channels, version=version)
+    name = type(train).__name__
     source = Objects(train, "data", keys)
     if val is None or isinstance(val, int | float):
-        return assemble(type(train).__name__, source, val, known, target=target)
+        return assemble(name, source, val, known, target=target, version=version)
     second = Objects(val, "val", keys)
-    return assemble(type(train).__name__, source, lambda _: second, known, target=target)
+    return assemble(name, source, lambda _: second, known, target=target, version=version)
 
 
 class Objects(Source):

@@ -13,7 +13,7 @@ from distnet.data.description import Description, Target
 from distnet.data.files.assembly import assemble, fitting_inputs, recipe_of
 from distnet.data.files.locations import expand, stem_and_suffix
 from distnet.data.files.readers import open_source, sources_by_kind
-from distnet.data.files.source import Keys, Recipe, Source
+from distnet.data.files.source import VERSION, Keys, Recipe, Source, version_of
 from distnet.data.samples import Joined, Samples
 
 Paths = str | Annotated[list[str], MinLen(1)]
@@ -23,6 +23,7 @@ Side = Annotated[int, Ge(1), Le(8192)]
 
 def from_files(
     known: Description | None = None,
+    version: int = VERSION,
     /,
     *,
     path: Paths,
@@ -47,6 +48,7 @@ def from_files(
 
     With ``known``, a saved model's description, nothing is learned from the files, and a ``val``
     of 1 makes all of them the validation part. The shape is still that of these files.
+    Without ``known``, they are read by the rules of ``version``.
     """
     keys = Keys(
         inputs=_names(inputs),
@@ -64,24 +66,29 @@ def from_files(
         encoding=encoding,
         folder=folder,
         recipe=recipe_of(known) if known else {},
+        version=version_of(known.recipe) if known else version,
     )
     paths = _names(path)
     name = posixpath.basename(stem_and_suffix(paths[0].rstrip("/"))[0])
     second = partial(_second_source, val, keys) if isinstance(val, str | list) else val
     source = open_source(expand(paths), keys)
-    return assemble(name, source, second, known, target=target, classes=classes or ())
+    return assemble(
+        name, source, second, known, target=target, classes=classes or (), version=keys.version
+    )
 
 
 def read_inputs(paths: Sequence[str], known: Description) -> Samples:
     """The samples in files that need no labels, prepared as the model's validation samples were."""
-    keys = Keys(target=known.target, recipe=recipe_of(known), labelled=False)
+    recipe = recipe_of(known)
+    keys = Keys(target=known.target, recipe=recipe, labelled=False, version=version_of(recipe))
     sources = sources_by_kind(expand(paths), keys)
     parts = [fitting_inputs(source, keys.recipe, known.target) for source in sources]
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
 def _second_source(path: Paths, keys: Keys, recipe: Recipe) -> Source:
-    return open_source(expand(_names(path)), replace(keys, recipe=recipe, groups=None))
+    keys = replace(keys, recipe=recipe, groups=None, version=version_of(recipe))
+    return open_source(expand(_names(path)), keys)
 
 
 def _names(given: Names | None) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from distnet.data.files.arrays.samples import StoredInputs, StoredMasks
 from distnet.data.files.arrays.shelf import Shelf
 from distnet.data.files.arrays.stored import Stored
 from distnet.data.files.locations import reading
-from distnet.data.files.source import Keys, Recipe, Source
+from distnet.data.files.source import Keys, Recipe, Source, version_of
 from distnet.data.samples import Joined, Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array
@@ -61,7 +61,8 @@ class Packed(Source):
         return self._inputs().place(row)
 
     def learn(self, rows: Array) -> Recipe:
-        return {**self.description.recipe, "shape": list(self.description.shape)}
+        recipe = self.description.recipe
+        return {**recipe, "shape": list(self.description.shape), "version": version_of(recipe)}
 
     def inputs(self, recipe: Recipe) -> Samples:
         if recipe.get("features") != self.description.recipe.get("features"):

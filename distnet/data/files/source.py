@@ -15,6 +15,9 @@ from distnet.graph.node import Array
 Recipe = Mapping[str, Any]
 """How files become inputs. Every reader's has the inputs' ``shape``, and most have more."""
 
+VERSION = 2
+"""Today's rules for reading, splitting and preprocessing. Those of the first release are 1."""
+
 NAMING_KEYS = ("inputs", "labels", "groups")
 NAMES_SHOWN = 12
 
@@ -48,11 +51,13 @@ class Keys:
     recipe: Recipe = field(default_factory=dict)
     """What has been learned already, from the training part or by a saved model."""
     labelled: bool = True
+    version: int = VERSION
+    """The rules to read by. No config sets it: a run or a model keeps those that it began with."""
 
     def refuse_others(self, place: str, *used: str) -> None:
         """Refuse the keys that a reader would pass over, so that none seems to have had effect."""
         for key, value in vars(self).items():
-            is_general = key in ("target", "encoding", "recipe", "labelled")
+            is_general = key in ("target", "encoding", "recipe", "labelled", "version")
             if value not in (None, ()) and key not in used and not is_general and not self.recipe:
                 raise Refused(f"data.{key} has no meaning for {place}. Leave it out.")
 
@@ -92,6 +97,11 @@ class Source(ABC):
     def masks(self, recipe: Recipe) -> Samples:
         """Whole numbers as the files have them, place by place with the inputs."""
         raise Refused(f"{self.place(0)} has no mask. Set data.labels to where the masks are.")
+
+
+def version_of(recipe: Recipe) -> int:
+    """The version of the rules that a recipe was learned by. The first release recorded none."""
+    return int(recipe.get("version", 1))
 
 
 def spread(rows: Array, most: int) -> Array:
