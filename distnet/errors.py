@@ -1,11 +1,20 @@
 """The endings that reach a user as one message, with no traceback."""
 
+from distnet.redaction import redact
 
-class Refused(Exception):
+
+class _Message(Exception):
+    """An error whose text holds no URL's password or token."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(redact(part) if isinstance(part, str) else part for part in parts))
+
+
+class Refused(_Message):
     """Work that cannot start, because of usage, config, data or environment. Exit code 2."""
 
 
-class Failed(Exception):
+class Failed(_Message):
     """A run that started and cannot go on. Exit code 1."""
 
 
@@ -16,5 +25,5 @@ class Stopped(SystemExit):
     """
 
     def __init__(self, message: str = "Stopped on request.") -> None:
-        super().__init__(message)
+        super().__init__(redact(message))
         self.code = 75

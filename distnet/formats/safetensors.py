@@ -10,8 +10,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from distnet.atomic import write_atomically
 from distnet.errors import Refused
-from distnet.formats.atomic import write_atomically
 
 FORMAT_VERSION = 1
 

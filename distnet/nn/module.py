@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from distnet.graph.node import Array
 from distnet.nn.calls import named
+from distnet.spelling import suggestion
 from distnet.tensor.tensor import Tensor
 from distnet.tensor.variable import Parameter, Variable
 
@@ -151,11 +151,8 @@ class Sequential(Module):
 
 def no_match(pattern: str, kind: str, names: Collection[str]) -> ValueError:
     """The error for a ``pattern`` that fits none of a model's ``names``."""
-    close = difflib.get_close_matches(pattern, list(names), n=1)
     outermost = dict.fromkeys(name.partition(".")[0] for name in names)
-    advice = f"It has {', '.join(outermost) or 'none'}."
-    if close and close[0] != pattern:
-        advice = f"Did you mean {close[0]}?"
+    advice = suggestion(pattern, names, f"It has {', '.join(outermost) or 'none'}.")
     return ValueError(f"{pattern} matches no {kind} of the model. {advice}")
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from distnet.atomic import remove_partials, staging
 from distnet.data.download import data_home
 from distnet.errors import Refused
-from distnet.formats.atomic import remove_partials, staging
 from distnet.urls import calling
 
 logger = logging.getLogger("distnet")

@@ -8,8 +8,8 @@ from multiprocessing.managers import BaseManager
 from pathlib import Path
 from typing import Any
 
+from distnet.atomic import remove_partials, write_atomically
 from distnet.errors import Failed
-from distnet.formats.atomic import remove_partials, write_atomically
 from distnet.storage.lock import Lock
 from distnet.storage.remote import KEEPER_VARIABLE, Remote, taken_over
 from distnet.storage.renaming import rename_aside

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from distnet.atomic import write_atomically
 from distnet.errors import Refused
 from distnet.formats import networks
-from distnet.formats.atomic import write_atomically
 from distnet.formats.weights import write_weights
 from distnet.graph.node import ShapeError
 from distnet.train.saved import Saved, open_model

@@ -17,13 +17,13 @@ from distnet.data.sampler import evening_weights
 from distnet.functions import LOSSES
 from distnet.graph.dtypes import DType, as_dtype
 from distnet.graph.node import Shape, input_node
+from distnet.spelling import suggestion
 from distnet.tensor.context import using
 from distnet.tensor.placement import Placement
 from distnet.tensor.tensor import Tensor
 from distnet.tensor.trace import Trace, tracing
 from distnet.train.config import Config
 from distnet.train.config.components import with_defaults
-from distnet.train.config.names import suggestion
 from distnet.train.supplies import nbytes_of, parts_of, window_shapes
 from distnet.train.targets import KINDS
 

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from distnet.atomic import flush, remove_partials, write_atomically
 from distnet.comm.discovery import announced_attempt
 from distnet.errors import Failed, Refused
-from distnet.formats.atomic import flush, remove_partials, write_atomically
 from distnet.storage.lock import Lock, in_use
 from distnet.storage.renaming import rename_aside
 from distnet.train.logs import logging_to

@@ -7,10 +7,10 @@ from pathlib import Path
 import rich.progress
 from rich.console import Console
 
+from distnet.atomic import replacing
 from distnet.data import Dataset
 from distnet.data.files.packing import packed_bytes, write_pack
 from distnet.errors import Refused
-from distnet.formats.atomic import replacing
 from distnet.train.config.own_data import data_section
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import jinja2
 
+from distnet.atomic import write_atomically
 from distnet.errors import Refused
-from distnet.formats.atomic import write_atomically
 
 # XML allows none of these. Surrogates stand for the bytes of a file's name that are not UTF-8.
 UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

@@ -27,7 +27,7 @@ def test_a_copy_that_does_not_reach_the_disk_is_not_kept(source, tmp_path, monke
 
 def test_a_download_removes_what_a_killed_one_has_left(source):
     first = local_copy(f"local://{source}")
-    left = first.with_name(f".{first.name}.1.part")
+    left = first.with_name(f".{first.name}.distnet-1.part")
     left.write_bytes(b"fir")
     source.write_bytes(b"the second")
     assert local_copy(f"local://{source}").read_bytes() == b"the second"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from distnet.atomic import replacing
 from distnet.data.files.locations import open_file, reading
 from distnet.errors import Refused
-from distnet.formats.atomic import replacing
 from distnet.formats.imported import Blob, ImportedModel
 from distnet.graph.node import Array
 from distnet.tensor.context import using

@@ -11,12 +11,12 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from distnet.atomic import replacing
 from distnet.data.description import Description
 from distnet.data.files import mask_file
 from distnet.data.files.locations import stem_and_suffix
 from distnet.data.samples import Samples
 from distnet.errors import Refused
-from distnet.formats.atomic import replacing
 from distnet.graph.node import Array
 from distnet.train.inference import Outputs
 from distnet.train.targets import values_of

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from distnet import comm
+from distnet.atomic import remove_partials
 from distnet.errors import Failed, Refused
-from distnet.formats.atomic import remove_partials
 from distnet.formats.safetensors import save_model
 from distnet.nn import Module
 from distnet.optim import LossScaler, Optimizer

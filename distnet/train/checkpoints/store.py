@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from distnet.formats import atomic
+from distnet import atomic
 from distnet.formats.checkpoint import (
     Checkpoint,
     Damaged,

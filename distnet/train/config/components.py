@@ -11,7 +11,8 @@ from typing import Any, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic_core import to_jsonable_python
 
-from distnet.train.config.names import Key, dotted, find, nearest, suggestion
+from distnet.spelling import nearest, suggestion
+from distnet.train.config.names import Key, dotted, find
 from distnet.train.config.user_model import ARGUMENTS_FROM_DATA
 from distnet.train.config.validation import Validator, adapter_for
 

@@ -12,6 +12,7 @@ from distnet.backends import allowed_cores
 from distnet.comm.lifetime import core_sharers
 from distnet.data import AUGMENTATIONS, SOURCES, Dataset
 from distnet.data.description import Target
+from distnet.spelling import nearest
 from distnet.train.config.components import (
     Component,
     Factory,
@@ -20,7 +21,7 @@ from distnet.train.config.components import (
     read_options,
     registered,
 )
-from distnet.train.config.names import Key, find, nearest
+from distnet.train.config.names import Key, find
 from distnet.train.config.quantities import SizeOrAuto
 from distnet.train.config.section import Section
 from distnet.train.config.validation import Validator

@@ -8,10 +8,10 @@ from typing import Any
 
 from distnet.errors import Refused
 from distnet.formats.networks import is_network
+from distnet.spelling import suggestion
 from distnet.train.config.components import Factory, read_component
 from distnet.train.config.data_section import read_data
 from distnet.train.config.model_section import read_model
-from distnet.train.config.names import suggestion
 from distnet.train.config.origins import Origin, Origins
 from distnet.train.config.overrides import DEFAULT_NAMES, apply_overrides
 from distnet.train.config.reader import read_yaml

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from distnet.errors import Refused
-from distnet.train.config.names import Key, fold
+from distnet.spelling import fold
+from distnet.train.config.names import Key
 
 
 @dataclass(frozen=True)

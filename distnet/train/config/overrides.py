@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from distnet.errors import Refused
-from distnet.train.config.names import Key, dotted, find, fold
+from distnet.spelling import fold
+from distnet.train.config.names import Key, dotted, find
 from distnet.train.config.origins import Origin, Origins
 from distnet.train.config.reader import read_yaml
 

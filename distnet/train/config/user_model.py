@@ -10,7 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from distnet.train.config.names import Key, suggestion
+from distnet.spelling import suggestion
+from distnet.train.config.names import Key
 from distnet.train.config.origins import Origins
 
 ARGUMENTS_FROM_DATA = ("shape", "classes")

@@ -14,7 +14,8 @@ from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origi
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from distnet.train.config.names import Key, dotted, find, fold, suggestion
+from distnet.spelling import fold, suggestion
+from distnet.train.config.names import Key, dotted, find
 from distnet.train.config.origins import Origins
 
 RULES = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)

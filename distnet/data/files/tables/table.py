@@ -1,6 +1,5 @@
 """A table's columns, as numbers or as text, and the row of the file that each sample is in."""
 
-import difflib
 import io
 import re
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from distnet.data.files.tables.dialect import (
 from distnet.data.files.tables.numbers import MARKS, find_decimal, is_missing, is_number, parse
 from distnet.errors import Refused
 from distnet.graph.node import Array
+from distnet.spelling import suggestion
 
 MOST_COLUMNS = 100_000
 FIRST_ROWS = 3
@@ -72,8 +72,7 @@ class Table:
     def require(self, name: str, reason: str) -> str:
         if found := self.find(name):
             return found
-        near = difflib.get_close_matches(name, self.names[:1000], n=1)
-        advice = f"Did you mean {near[0]}?" if near else f"Its columns are {listed(self.names)}."
+        advice = suggestion(name, self.names[:1000], f"Its columns are {listed(self.names)}.")
         raise Refused(f"{self.path} has no column {name}, {reason}. {advice}")
 
     def texts(self, name: str) -> Array:

@@ -16,9 +16,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from distnet.atomic import replacing
 from distnet.data.description import Description
 from distnet.errors import Refused
-from distnet.formats.atomic import replacing
 from distnet.formats.dry_run import dry_run, placeholder
 from distnet.formats.onnx.metadata import store_description
 from distnet.formats.onnx.writing.builder import INPUT, channels_first
