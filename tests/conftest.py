@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import distnet as dn
+from tests import stand_in_gpus
 from tests.variants import VARIANTS
 
 BIN = Path(sys.executable).parent
@@ -49,6 +50,19 @@ def variant(request):
     chosen = VARIANTS[request.param]
     with dn.using(device=chosen.open()):
         yield chosen
+
+
+@pytest.fixture(scope="session")
+def stand_in_libraries(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stand-in")
+    stand_in_gpus.build(folder)
+    return folder
+
+
+@pytest.fixture
+def gpus(stand_in_libraries, tmp_path_factory):
+    """Eight GPUs that compute nothing, for processes that are given their environment."""
+    return stand_in_gpus.StandInGpus(stand_in_libraries, tmp_path_factory.mktemp("gpus") / "calls")
 
 
 @pytest.fixture

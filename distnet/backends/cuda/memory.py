@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,11 @@ from distnet.graph.node import Array, Shape
 
 # Loaded kernels, graphs and NCCL's buffers take memory outside the pool.
 RESERVED_BYTES = 2**29
+# A write up to this size keeps a copy of its source, so that the host need not wait for the GPU.
+MAX_HELD_BYTES = 2**20
+
+# Each of those copies, with the event after which the GPU has read it.
+_held_sources: deque[tuple[Any, Array]] = deque()
 
 
 def free_bytes() -> int:
@@ -63,9 +69,10 @@ class GpuBuffer:
         arrived.record()
 
         def wait() -> Array:
-            # Any thread may wait, and a new one would otherwise open the first GPU.
-            with self._memory.device:
-                arrived.synchronize()
+            # Any thread may wait, and a new one starts on GPU 0. A `with` block would return to
+            # that GPU at its end, which opens a context there.
+            self._memory.device.use()
+            arrived.synchronize()
             flat = np.frombuffer(pinned, self.dtype.numpy, math.prod(self.shape))
             return flat.reshape(self.shape).copy()
 
@@ -74,10 +81,19 @@ class GpuBuffer:
     def write(self, array: Any) -> None:
         if isinstance(array, cupy.ndarray):
             self._copy(self.address, array.data.ptr)
-        else:
-            # The driver has taken pageable memory's content by the time that it returns.
+            return
+        # The GPU may read the source long after the call: if it is pinned, or on Grace Hopper.
+        stream = cupy.cuda.get_current_stream()
+        if self._nbytes > MAX_HELD_BYTES:
             source = np.asarray(array, self.dtype.numpy, order="C")
             self._copy(self.address, source.ctypes.data)
+            stream.synchronize()
+            return
+        while _held_sources and _held_sources[0][0].done:
+            _held_sources.popleft()
+        source = np.array(array, self.dtype.numpy, order="C")
+        self._copy(self.address, source.ctypes.data)
+        _held_sources.append((stream.record(cupy.cuda.Event(disable_timing=True)), source))
 
     def _copy(self, target: int, source: int) -> None:
         if self._nbytes:
