@@ -98,6 +98,14 @@ class Source(ABC):
         """Whole numbers as the files have them, place by place with the inputs."""
         raise Refused(f"{self.place(0)} has no mask. Set data.labels to where the masks are.")
 
+    def files(self, masks: bool = False) -> Sequence[Sequence[str]] | None:
+        """The files of each sample's input, or of its mask, if samples have files of their own."""
+        return None
+
+    def columns(self) -> Mapping[str, Array] | None:
+        """A table's columns that may be inputs, by name, as float64 or as text."""
+        return None
+
 
 def version_of(recipe: Recipe) -> int:
     """The version of the rules that a recipe was learned by. The first release recorded none."""
