@@ -17,7 +17,7 @@ def run_ranks(command: Sequence[str], ranks: int, max_restarts: int = 0) -> int:
     have saved, the code is 128 plus its number, as in a shell. A job that ends in any other way
     than by its ranks' own exit codes raises ``Failed``.
     """
-    relay, job = Relay(local_launcher(ranks)), uuid.uuid4().hex
+    relay, job = Relay(local_launcher(ranks), "127.0.0.1"), uuid.uuid4().hex
 
     def settings_for(restart: int) -> dict[str, str]:
         return Attempt(job, restart).as_variables() if max_restarts else {}

@@ -6,17 +6,20 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing
 
 from distnet.comm.discovery import LAUNCHERS
 from distnet.launch.codes import NOT_FAILURES
+from distnet.launch.guard import end_with_parent
+from distnet.launch.guards import Guards, guarded
 from distnet.launch.mpiexec import Mpiexec
 from distnet.launch.signals import Signals
-from distnet.launch.tether import end_with_parent
 
 # A launcher drops a signal that comes before it has started the ranks, so it is sent again.
 REPEAT_SECONDS = 5.0
+POLL_SECONDS = 0.05
 
 # The variables through which ranks reach their launcher. PMIX_MCA_ ones are a user's settings.
 RENDEZVOUS = re.compile(r"PMI_|PMIX_(?!MCA_)")
@@ -27,12 +30,16 @@ WITHOUT_OPENCL_SURVEY = {"HWLOC_COMPONENTS": "-opencl"}
 
 
 class Relay:
-    """Passes this process's ``signals`` on to the launcher that it runs."""
+    """Passes this process's ``signals`` on to the launcher that it runs.
 
-    def __init__(self, mpiexec: Mpiexec) -> None:
+    The ranks reach this process at the address ``host``, as `Guards` describes.
+    """
+
+    def __init__(self, mpiexec: Mpiexec, host: str | None) -> None:
         self.signals = Signals(self._pass_on)
         self.has_killed = False
         self._mpiexec = mpiexec
+        self._host = host
         self._launcher: subprocess.Popen[bytes] | None = None
 
     def run(
@@ -55,11 +62,24 @@ class Relay:
         return status
 
     def _run_once(self, command: Sequence[str], settings: dict[str, str]) -> int:
+        with closing(Guards(self._host)) as guards:
+            launcher = self._start(command, settings | guards.variables)
+            last_asked = time.monotonic()
+            while (status := launcher.poll()) is None:
+                guards.serve(POLL_SECONDS)
+                if not self.signals.received:
+                    last_asked = time.monotonic()
+                elif time.monotonic() > last_asked + REPEAT_SECONDS:
+                    launcher.send_signal(signal.SIGUSR1)
+                    last_asked = time.monotonic()
+        return status
+
+    def _start(self, command: Sequence[str], settings: dict[str, str]) -> subprocess.Popen[bytes]:
         # To mpiexec and srun, a lone colon would begin another program.
         if ":" in command:
             command = ["/bin/sh", "-c", f"exec {shlex.join(command)}"]
         self._launcher = subprocess.Popen(
-            [*self._mpiexec.words, *command],
+            [*self._mpiexec.words, *guarded(command)],
             env=WITHOUT_OPENCL_SURVEY | terminal_settings() | inherited_environment() | settings,
             stdin=subprocess.DEVNULL,
             # In this process's group it would get Ctrl-C itself, on which Open MPI kills the ranks.
@@ -69,11 +89,7 @@ class Relay:
         if self.signals.received:
             # The signal came while there was no launcher to take it.
             self._kill()
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                return self._launcher.wait(REPEAT_SECONDS)
-            if self.signals.received:
-                self._launcher.send_signal(signal.SIGUSR1)
+        return self._launcher
 
     def _pass_on(self) -> None:
         if self.signals.is_urgent:

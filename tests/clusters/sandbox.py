@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from distnet.launch.tether import end_with_parent
+from distnet.launch.guard import end_with_parent
 from tests.conftest import BIN
 
 PATIENCE_SECONDS = 180

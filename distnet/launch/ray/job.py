@@ -68,8 +68,7 @@ class _Job:
             status = ending.status
             if self.signals.received or not self._goes_on_after(ending):
                 return job_code(status, self.signals, self.signals.is_urgent)
-            is_short = len(self.pool.seated) < self.request.fewest
-            if ending.is_drained or is_short:
+            if ending.is_drained:
                 self.pool.reserve()
         return STOPPED if self.worlds and status == STOPPED else 128 + self.signals.received[-1]
 
@@ -81,6 +80,8 @@ class _Job:
         if count >= request.fewest:
             return not self.signals.received
         while not self.signals.received:
+            if count < request.fewest and pool.has_lost_its_room:
+                pool.reserve()
             pool.look()
             now = time.monotonic()
             if len(pool.seated) != count:
@@ -143,7 +144,7 @@ class _Job:
                 _tell(f"There is room for {_workers(count)}. Saving, to go on with them.")
             if ending.is_drained or ending.is_outgrown or self.signals.received:
                 world.ask_to_stop()
-            time.sleep(POLL_SECONDS)
+            world.wait(POLL_SECONDS)
         ending.status = status
         return ending
 
@@ -153,7 +154,7 @@ class _Job:
         for slot in self.pool.seated:
             slot.ask_anew()
         while not (self.signals.received or all(slot.has_answered for slot in self.pool.seated)):
-            time.sleep(POLL_SECONDS)
+            self.pool.wait_for_answer(POLL_SECONDS)
             lost += self.pool.look()
         return lost
 

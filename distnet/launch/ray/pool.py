@@ -26,6 +26,7 @@ class Slot:
     def __init__(self, group: PlacementGroup, index: int, request: Request) -> None:
         self.group = group
         self.seat: Seat | None = None
+        self.has_gone_silent = False
         self._failed_starts = 0
         self._options: dict[str, Any] = {
             "num_cpus": request.cpus,
@@ -37,23 +38,27 @@ class Slot:
     @property
     def is_starting(self) -> bool:
         """Whether there is room for the actor, which has not yet answered."""
-        state = ray.util.placement_group_table(self.group)["state"]
-        return self.seat is None and state in ("PREPARED", "CREATED")
+        return self.seat is None and self.group_state in ("PREPARED", "CREATED")
+
+    @property
+    def group_state(self) -> str:
+        return str(ray.util.placement_group_table(self.group)["state"])
 
     def ask_anew(self) -> None:
         """Leave no doubt that the next answer was given after this moment."""
-        self._answer, self.has_answered = self.actor.seat.remote(), False
+        self.answer, self.has_answered = self.actor.seat.remote(), False
 
     def look(self, seconds: float) -> Seat | None:
         """Check on the actor after ``seconds``. If it is lost, replace it, and say where it was."""
         try:
-            if ray.wait([self._answer], timeout=0)[0]:
-                self.seat, self.has_answered = ray.get(self._answer), True
-                self._answer, self._silence = self.actor.seat.remote(), 0.0
+            if ray.wait([self.answer], timeout=0)[0]:
+                self.seat, self.has_answered = ray.get(self.answer), True
+                self.answer, self._silence = self.actor.seat.remote(), 0.0
             elif self.seat is not None:
                 self._silence += seconds
             if self._silence < SILENCE_SECONDS:
                 return None
+            self.has_gone_silent = True
         except RayError as error:
             self._failed_starts = 0 if self.seat else self._failed_starts + 1
             if isinstance(error, RuntimeEnvSetupError) or self._failed_starts >= MOST_STARTS:
@@ -86,6 +91,18 @@ class Pool:
     @property
     def seated(self) -> list[Slot]:
         return [slot for slot in self.slots if slot.seat is not None]
+
+    @property
+    def has_lost_its_room(self) -> bool:
+        """Whether a node of the first group is gone. A mere actor is replaced where it was."""
+        first_group = self.slots[: self._request.fewest]
+        is_silent = any(slot.has_gone_silent for slot in first_group)
+        return is_silent or first_group[0].group_state == "RESCHEDULING"
+
+    def wait_for_answer(self, seconds: float) -> None:
+        """Wait up to ``seconds`` for the seated workers that have not answered since `ask_anew`."""
+        awaited = [slot.answer for slot in self.seated if not slot.has_answered]
+        ray.wait(awaited, num_returns=len(awaited), timeout=seconds)
 
     def reserve(self) -> None:
         """Give up all workers, and ask for the fewest anew."""

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import ray
 
+from distnet.launch.guard import end_with_parent
 from distnet.launch.mpiexec import hydra_program
 from distnet.launch.ray.cluster import working_folder
 from distnet.launch.relay import inherited_environment
-from distnet.launch.tether import end_with_parent
 
 
 def rank_command(arguments: Sequence[str]) -> list[str]:

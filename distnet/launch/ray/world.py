@@ -18,12 +18,13 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from distnet.errors import Failed, Refused
+from distnet.launch.guard import end_with_parent
+from distnet.launch.guards import Guards
 from distnet.launch.mpiexec import hydra_program
 from distnet.launch.ray.cluster import is_temporary, own_address, working_folder
 from distnet.launch.ray.pool import Slot
 from distnet.launch.ray.worker import rank_command
-from distnet.launch.relay import inherited_environment, terminal_settings
-from distnet.launch.tether import end_with_parent
+from distnet.launch.relay import POLL_SECONDS, inherited_environment, terminal_settings
 
 # The variables that go along to nodes which do not set them themselves.
 FORWARDED = ("DISTNET_", "NCCL_", "FI_", "UCX_", "MPIR_CVAR_", "FSSPEC_", "AWS_", "HF_")
@@ -42,6 +43,7 @@ class World:
             assert slot.seat is not None
             self.nodes.setdefault(slot.seat.node, []).append(slot)
         self._last_asked = time.monotonic()
+        self._guards = Guards(own_address())
         self._launcher = self._start_launcher(arguments)
         output = self._launcher.stdout
         assert output is not None
@@ -49,7 +51,7 @@ class World:
         self._copier = threading.Thread(target=_copy_lines, args=[output], daemon=True)
         self._copier.start()
         self._starts = [
-            _start_proxy(members, proxy, settings)
+            _start_proxy(members, proxy, {**settings, **self._guards.variables})
             for members, proxy in zip(self.nodes.values(), proxies, strict=True)
         ]
 
@@ -65,6 +67,12 @@ class World:
                 self.kill()
         return self._launcher.poll()
 
+    def wait(self, seconds: float) -> None:
+        """Serve the ranks' guards for ``seconds``, or until the world has ended."""
+        deadline = time.monotonic() + seconds
+        while self._launcher.poll() is None and time.monotonic() < deadline:
+            self._guards.serve(POLL_SECONDS)
+
     def ask_to_stop(self) -> None:
         """Call this until the world has ended, since ranks that are starting miss a request."""
         if not self._starts and time.monotonic() - self._last_asked >= REPEAT_SECONDS:
@@ -78,6 +86,7 @@ class World:
         """Leave no rank, and no output that has not been shown."""
         self.kill()
         self._launcher.wait()
+        self._guards.close()
         self._copier.join()
         for members in self.nodes.values():
             members[0].actor.end.remote()

@@ -36,7 +36,7 @@ def run_in_job(command: Sequence[str], tasks: int | None, max_restarts: int) -> 
         attempt = Attempt(f"slurm-{job}", requeues * (max_restarts + 1) + restart)
         return step.settings | attempt.as_variables()
 
-    relay = Relay(Mpiexec(step.words, signal.SIGTERM))
+    relay = Relay(Mpiexec(step.words, signal.SIGTERM), host=None)
     with relay.signals as signals:
         status = relay.run(command, settings_for, max_restarts, lambda: _is_preempted(_record(job)))
         if status not in (DONE, REFUSED):
