@@ -12,6 +12,16 @@ ENOTSUPP = 524
 UNSUPPORTED = errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, ENOTSUPP
 
 
+def has_locks(path: str | os.PathLike[str]) -> bool:
+    """Whether ``flock`` works on the existing file ``path``."""
+    try:
+        with Path(path).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in UNSUPPORTED
+    return True
+
+
 @contextmanager
 def taking_turns(path: Path) -> Iterator[bool]:
     """Wait for the lock file ``path``, and hold it in the block. Gives whether that worked.

@@ -1,15 +1,26 @@
-"""Files that are slow to make, kept on disk under the hash of what they are made from."""
+"""The kernel cache: what is slow to make, kept on disk under the hash of what it is made from.
 
+It only saves time. A damaged entry is made again, and one that cannot be stored is used anyway.
+"""
+
+import functools
 import hashlib
 import json
+import logging
 import os
-import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
-from distnet.errors import Refused
+from distnet.atomic import write_atomically
+from distnet.locks import taking_turns
+
+# A file ends with the SHA-256 of its content, which the loader of a shared library ignores.
+DIGEST_BYTES = 32
+LAYOUT = "content, digest"
 
 
 def cache_folder() -> Path:
@@ -18,39 +29,54 @@ def cache_folder() -> Path:
     return Path(folder).expanduser().absolute()
 
 
-def cached_file(kind: str, key: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
-    """The file that ``key`` names in the cache's subfolder ``kind``, made first if it is missing.
+def cache_path(kind: str, key: Sequence[str], suffix: str) -> Path:
+    """The file for ``key`` in the cache's subfolder ``kind``."""
+    digest = hashlib.sha256(json.dumps([LAYOUT, *key]).encode()).hexdigest()[:32]
+    return cache_folder() / kind / (digest + suffix)
 
-    ``make(path)`` writes the file, in a scratch folder that is removed afterwards. Of several
-    processes or threads that ask together, one makes it and the others wait.
+
+def cached(path: Path, make: Callable[[], bytes]) -> bytes:
+    """The content of the cache's file ``path``, from ``make()`` if that is missing or damaged.
+
+    Of several processes or threads that ask together, one makes it and the others wait. On a file
+    system without locks, each makes its own.
     """
-    digest = hashlib.sha256(json.dumps(list(key)).encode()).hexdigest()[:32]
-    path = cache_folder() / kind / (digest + suffix)
-    # Unlike Path.exists, this does not raise when the folder is closed to us.
-    if not os.path.exists(path):  # noqa: PTH110
-        _make_once(path, make)
-    return path
-
-
-def _make_once(path: Path, make: Callable[[Path], None]) -> None:
-    import filelock  # Slow to import, and a warm start never needs it.
-
-    lock = filelock.FileLock(f"{path}.lock")
-    try:
+    if (content := sound_content(path)) is not None:
+        return content
+    with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(dir=path.parent, ignore_cleanup_errors=True)
-        lock.acquire()
-    except OSError as error:
-        raise Refused(
-            f"Cannot write to the cache folder {path.parent}: {error.strerror or error}. "
-            "Set DISTNET_CACHE to a folder that you can write to."
-        ) from error
+    with taking_turns(path.with_name(f"{path.name}.lock")):
+        if (content := sound_content(path)) is None:
+            content = make()
+            _store(path, content)
+    return content
+
+
+def cached_json(kind: str, key: Sequence[str], make: Callable[[], Any]) -> Any:
+    """`cached`, for a value of JSON's types, such as a choice of algorithm."""
+    return json.loads(cached(cache_path(kind, key, ".json"), lambda: json.dumps(make()).encode()))
+
+
+def sound_content(path: Path) -> bytes | None:
+    """The content of a cache's file, or None if it cannot be read or is not what was stored."""
     try:
-        if not path.exists():
-            # Readers take no lock, so the file must appear whole or not at all.
-            draft = Path(scratch.name) / path.name
-            make(draft)
-            draft.replace(path)
-    finally:
-        lock.release()
-        scratch.cleanup()
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    content, digest = stored[:-DIGEST_BYTES], stored[-DIGEST_BYTES:]
+    return content if hashlib.sha256(content).digest() == digest else None
+
+
+def _store(path: Path, content: bytes) -> None:
+    try:
+        write_atomically(path, content + hashlib.sha256(content).digest(), durable=False)
+    except OSError as error:
+        _warn_once(cache_folder(), error.strerror)
+
+
+@functools.cache
+def _warn_once(folder: Path, reason: str | None) -> None:
+    logging.getLogger("distnet").warning(
+        f"Cannot write to the kernel cache {folder}: {reason}. Each start will compile again, "
+        "unless you set DISTNET_CACHE to a writable folder with room."
+    )

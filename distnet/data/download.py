@@ -1,7 +1,7 @@
 """Fetching a known data set once, however many ranks ask for it together."""
 
+import functools
 import hashlib
-import logging
 import os
 import shutil
 import tarfile
@@ -10,12 +10,11 @@ from pathlib import Path
 
 import platformdirs
 
+from distnet.atomic import flush, partial_of, staging
+from distnet.data.transfer import Transfer, TransferError, download_rest
 from distnet.errors import Refused
-
-logger = logging.getLogger("distnet")
-
-CONNECT_SECONDS = 15
-READ_SECONDS = 60
+from distnet.locks import taking_turns
+from distnet.stderr import say
 
 
 @dataclass(frozen=True)
@@ -58,13 +57,11 @@ def _missing(download: Download, folder: Path) -> list[str]:
 
 
 def _fetch_in_turn(download: Download, folder: Path) -> None:
-    import filelock
-
     folder.mkdir(parents=True, exist_ok=True)
     # Ranks that waited for a failed download share its error, or each would time out in turn.
     failure = folder / "download.failed"
     earlier_failure = _modified(failure)
-    with filelock.FileLock(folder / "download.lock"):
+    with taking_turns(folder / "download.lock") as is_alone:
         missing = _missing(download, folder)
         if not missing:
             return
@@ -75,7 +72,7 @@ def _fetch_in_turn(download: Download, folder: Path) -> None:
             raise Refused(failure.read_text(encoding="utf-8"))
         else:
             try:
-                _download(download, path, needed=folder / missing[0])
+                _download(download, path, folder / missing[0], is_alone)
             except Refused as refusal:
                 failure.write_text(str(refusal), encoding="utf-8")
                 raise
@@ -92,42 +89,48 @@ def _modified(path: Path) -> int | None:
 
 
 def verify(download: Download, path: Path) -> None:
-    algorithm, _, expected = download.checksum.partition(":")
-    with path.open("rb") as file:
-        found = hashlib.file_digest(file, algorithm).hexdigest()
-    if found != expected:
+    """Refuse the file at ``path`` unless it has the download's checksum."""
+    if (found := _checksum(download, path)) != download.checksum:
         raise Refused(
-            f"{path} is damaged or incomplete: its checksum is {found}, not {expected}. "
+            f"{path} is damaged or incomplete: its checksum is {found}, not {download.checksum}. "
             f"Delete it, or replace it with {download.url}."
         )
 
 
-def _download(download: Download, path: Path, needed: Path) -> None:
-    import pooch
-    import requests
+def _checksum(download: Download, path: Path) -> str:
+    algorithm = download.checksum.partition(":")[0]
+    with path.open("rb") as file:
+        return f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"
 
-    logger.info("Downloading %s to %s", download.url, path.parent)
-    pooch.get_logger().setLevel(logging.WARNING)
+
+def _download(download: Download, path: Path, needed: Path, is_alone: bool) -> None:
+    """What has arrived is kept for the next job, unless others may be writing it too."""
+    partial = path.with_name(f"{path.name}.unfinished") if is_alone else partial_of(path)
+    say(f"Downloading {download.url} to {path.parent}")
     try:
-        pooch.retrieve(
-            download.url,
-            known_hash=download.checksum,
-            fname=path.name,
-            path=path.parent,
-            downloader=pooch.HTTPDownloader(timeout=(CONNECT_SECONDS, READ_SECONDS)),
-        )
-    except requests.HTTPError as error:
-        reason = str(error).partition(" for url")[0]
-    except requests.RequestException:
-        reason = "the connection failed"
-    except ValueError:
-        reason = "what arrived has the wrong checksum"
-    else:
-        return
-    raise Refused(
-        f"{needed} is missing, and downloading it did not work: {reason}.\n"
-        f"Get {download.url} another way, put it at {path}, and run this again."
-    )
+        _complete(download, partial)
+        flush(partial)
+        partial.replace(path)
+    except TransferError as error:
+        raise Refused(
+            f"{needed} is missing, and downloading it did not work: {error}.\n"
+            f"Get {download.url} another way, put it at {path}, and run this again."
+        ) from error
+    finally:
+        if not is_alone:
+            partial.unlink(missing_ok=True)
+
+
+def _complete(download: Download, partial: Path) -> None:
+    """Download what ``partial`` lacks, and check the whole."""
+    # An earlier job may have left a wrong start, which shows only in the checksum.
+    for _ in range(2 if partial.exists() else 1):
+        transfer = Transfer(download.file_name)
+        transfer.run(functools.partial(download_rest, download.url, partial, transfer))
+        if _checksum(download, partial) == download.checksum:
+            return
+        partial.unlink()
+    raise TransferError("what arrived has the wrong checksum")
 
 
 def _unpack(path: Path, members: list[str]) -> None:
@@ -137,7 +140,5 @@ def _unpack(path: Path, members: list[str]) -> None:
             if entry.name in members and (source := tar.extractfile(entry)):
                 target = path.parent / entry.name
                 target.parent.mkdir(parents=True, exist_ok=True)
-                partial = target.with_name(f"{target.name}.part")
-                with partial.open("wb") as file:
+                with staging(target) as partial, partial.open("wb") as file:
                     shutil.copyfileobj(source, file)
-                partial.replace(target)

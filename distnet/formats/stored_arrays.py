@@ -11,6 +11,7 @@ import numpy as np
 
 from distnet.errors import Refused
 from distnet.graph.node import Array
+from distnet.locks import has_locks
 
 LARGEST_BYTES = 2**31
 """Protobuf's own limit on a message, which holds here for all arrays of a file together."""
@@ -76,8 +77,9 @@ def hdf5_arrays(file: Path | IO[bytes], source: str) -> dict[str, tuple[Array, d
                 raise Refused(f"{source}: {name} does not hold numbers.")
             datasets[name] = found
 
+    locking = False if isinstance(file, Path) and not has_locks(file) else None
     try:
-        with h5py.File(file, "r") as opened:
+        with h5py.File(file, "r", locking=locking) as opened:
             opened.visititems(collect)
             if 4 * sum(found.size for found in datasets.values()) > LARGEST_BYTES:
                 raise Refused(f"{source} holds more than {LARGEST_BYTES >> 30} GiB of arrays.")

@@ -1,5 +1,6 @@
 """Local copies of files at fsspec URLs, which outlast the process and the network."""
 
+import errno
 import hashlib
 import logging
 import posixpath
@@ -9,8 +10,12 @@ from urllib.parse import urlsplit
 
 from distnet.atomic import remove_partials, staging
 from distnet.data.download import data_home
+from distnet.data.transfer import Interrupted, Transfer
 from distnet.errors import Refused
+from distnet.locks import taking_turns
 from distnet.urls import calling
+
+DISK_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG
 
 logger = logging.getLogger("distnet")
 
@@ -29,12 +34,12 @@ def local_copy(url: str) -> Path:
             # This is a digest of the size, the time and the tag that the server reports.
             copy = folder / f"{_digest(str(files.checksum(path)))}-{name}"
             if not copy.exists():
-                import filelock
-
                 folder.mkdir(parents=True, exist_ok=True)
-                with filelock.FileLock(folder / "download.lock"):
+                with taking_turns(folder / "download.lock") as is_alone:
+                    if is_alone:
+                        remove_partials(folder)
                     if not copy.exists():
-                        _download(files, path, copy)
+                        _download(files, path, copy, name)
             return copy
     except OSError as error:
         reason = "it cannot be found" if isinstance(error, FileNotFoundError) else error
@@ -44,14 +49,29 @@ def local_copy(url: str) -> Path:
         return earlier
 
 
-def _download(files: Any, path: str, copy: Path) -> None:
-    """Replace all that the folder of ``copy`` holds. The caller has locked it."""
-    outdated = _copies(copy.parent)
-    remove_partials(copy.parent)
+def _download(files: Any, path: str, copy: Path, name: str) -> None:
+    """Download ``copy``, in place of the outdated ones beside it."""
+    from fsspec.callbacks import Callback
+
+    transfer = Transfer(name)
+    transfer.has_answered = True
+    progress = {"progress": lambda size, value, **_: transfer.advance(value, size)}
+
+    def attempt() -> None:
+        try:
+            files.get_file(path, str(partial), callback=Callback(hooks=progress))
+        except Exception as error:
+            # Each file system's client has errors of its own, so the lasting ones are named.
+            is_lasting = isinstance(error, FileNotFoundError | PermissionError)
+            if is_lasting or getattr(error, "errno", None) in DISK_ERRORS:
+                raise
+            raise Interrupted(str(error) or type(error).__name__) from error
+
     with staging(copy) as partial:
-        files.get_file(path, str(partial))
-    for earlier in outdated:
-        earlier.unlink()
+        transfer.run(attempt)
+    for earlier in _copies(copy.parent):
+        if earlier != copy:
+            earlier.unlink(missing_ok=True)
 
 
 def _copies(folder: Path) -> list[Path]:

@@ -10,8 +10,9 @@ from typing import Any
 
 from distnet.atomic import remove_partials, write_atomically
 from distnet.errors import Failed
+from distnet.storage.lease import taken_over
 from distnet.storage.lock import Lock
-from distnet.storage.remote import KEEPER_VARIABLE, Remote, taken_over
+from distnet.storage.remote import KEEPER_VARIABLE, Remote
 from distnet.storage.renaming import rename_aside
 
 

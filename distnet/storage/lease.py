@@ -1,16 +1,15 @@
-"""A claim on a remote that has no locks: a file which its holder keeps rewriting."""
+"""A claim on a folder that has no locks: a file which its holder keeps rewriting."""
 
 import json
 import threading
 import time
 import uuid
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from distnet.comm.discovery import announced_attempt
-from distnet.errors import Failed
-from distnet.storage.lock import in_use
-from distnet.storage.remote import Remote, taken_over
+from distnet.errors import Failed, Refused
 
 NAME = ".lease"
 RENEW_SECONDS = 3.0
@@ -21,8 +20,22 @@ POLL_SECONDS = 0.5
 STALE_SECONDS = 120.0
 
 
+class Files(Protocol):
+    """The folder that holds a lease. A call that does not get through raises ``OSError``."""
+
+    def address(self) -> str: ...
+
+    def read(self, name: str) -> bytes: ...
+
+    def write(self, name: str, content: bytes) -> None: ...
+
+    def remove(self, name: str) -> None: ...
+
+
 class Lease:
-    def __init__(self, remote: Remote) -> None:
+    """Keeps other jobs out of a folder for as long as this process renews it."""
+
+    def __init__(self, remote: Files) -> None:
         self._remote = remote
         self._holder: str | None = None
         self._is_released = threading.Event()
@@ -51,6 +64,7 @@ class Lease:
         if self._holder:
             self._is_released.set()
             self._renewer.join()
+            self.confirm()
             self._remote.remove(NAME)
             self._holder = None
 
@@ -78,8 +92,16 @@ class Lease:
             return dict(json.loads(self._remote.read(NAME)))
         except FileNotFoundError:
             return None
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             return {}
+
+
+def in_use(folder: Path | str) -> Refused:
+    return Refused(f"Another job is using {folder}. Wait for it, stop it, or use another folder.")
+
+
+def taken_over(address: str) -> Failed:
+    return Failed(f"Another job has taken over {address}, so this one writes no more to it.")
 
 
 def _may_be_held(lease: dict[str, Any]) -> bool:

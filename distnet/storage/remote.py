@@ -5,7 +5,6 @@ import posixpath
 from pathlib import Path
 from typing import Protocol
 
-from distnet.errors import Failed
 from distnet.urls import FILE_URL, is_url
 
 KEEPER_VARIABLE = "DISTNET_KEEPER"
@@ -54,7 +53,3 @@ def locate(out: str | os.PathLike[str]) -> Path | Remote:
 
         return kept_folder(keeper, text)
     return Path(text)
-
-
-def taken_over(address: str) -> Failed:
-    return Failed(f"Another job has taken over {address}, so this one writes no more to it.")

@@ -18,7 +18,7 @@ class Scratch:
                 shutil.rmtree(other, ignore_errors=True)
         # It gets the name that others look for only once it is locked.
         unnamed = Path(tempfile.mkdtemp(prefix="distnet-new-"))
-        self._lock = Lock(unnamed)
+        self._lock = Lock(unnamed, may_lease=False)
         self._lock.acquire()
         self._top = unnamed.rename(_renamed(unnamed, PREFIX))
         self.path = self._top / "run"

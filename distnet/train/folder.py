@@ -12,7 +12,8 @@ import numpy as np
 from distnet.atomic import flush, remove_partials, write_atomically
 from distnet.comm.discovery import announced_attempt
 from distnet.errors import Failed, Refused
-from distnet.storage.lock import Lock, in_use
+from distnet.storage.lease import in_use
+from distnet.storage.lock import Lock
 from distnet.storage.renaming import rename_aside
 from distnet.train.logs import logging_to
 
@@ -128,6 +129,7 @@ class RunFolder:
         """Wait until all lines so far are on the disk. This raises `Failed` if one was lost."""
         if self.fault:
             raise self.fault
+        self._lock.confirm()
         flush(self.metrics_path)
 
     def send(self) -> None:

@@ -1,30 +1,28 @@
 """The disk cache makes each file once, whole, however many processes ask for it."""
 
+import resource
 import subprocess
 import sys
 
 import pytest
 
-from distnet.backends.cache import cache_folder, cached_file
-from distnet.errors import Refused
+from distnet.backends.cache import cache_folder, cache_path, cached, cached_json
 
 # Says that it is ready, waits for its input to close, then asks for a file that is slow to make.
 CONTENDER = """
 import sys
 import time
 
-from distnet.backends.cache import cached_file
+from distnet.backends.cache import cache_path, cached
 
-def make(path):
+def make():
     print("made", flush=True)
-    with path.open("w") as file:
-        print("first half", file=file, flush=True)
-        time.sleep(float(sys.argv[1]))
-        print("second half", file=file)
+    time.sleep(float(sys.argv[1]))
+    return b"first half\\nsecond half\\n"
 
 print("ready", flush=True)
 sys.stdin.read()
-print(cached_file("notes", ["contended"], ".txt", make).read_text(), end="")
+print(cached(cache_path("notes", ["contended"], ".txt"), make).decode(), end="")
 """
 
 
@@ -35,7 +33,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def note(key, text):
-    return cached_file("notes", key, ".txt", lambda path: path.write_text(text))
+    return cached(cache_path("notes", key, ".txt"), text.encode).decode()
 
 
 def start_contender(seconds_to_make):
@@ -44,13 +42,13 @@ def start_contender(seconds_to_make):
 
 
 def test_a_file_is_made_only_the_first_time(cache):
-    path = note(["a"], "first")
-    assert (path.parent, path.suffix) == (cache / "notes", ".txt")
-    assert note(["a"], "second").read_text() == "first"
+    note(["a"], "first")
+    assert len(list(cache.glob("notes/*.txt"))) == 1
+    assert note(["a"], "second") == "first"
 
 
 def test_keys_that_join_to_the_same_text_name_different_files():
-    assert note(["ab", "c"], "") != note(["a", "bc"], "")
+    assert note(["ab", "c"], "one") != note(["a", "bc"], "other")
 
 
 def test_the_default_folder_is_the_users_own(tmp_path, monkeypatch):
@@ -60,14 +58,13 @@ def test_the_default_folder_is_the_users_own(tmp_path, monkeypatch):
 
 
 def test_a_failed_attempt_leaves_nothing_but_its_lock(cache):
-    def fail(path):
-        path.write_text("half")
+    def fail():
         raise RuntimeError("interrupted")
 
     with pytest.raises(RuntimeError, match="interrupted"):
-        cached_file("notes", ["a"], ".txt", fail)
+        cached(cache_path("notes", ["a"], ".txt"), fail)
     assert {path.suffix for path in (cache / "notes").iterdir()} <= {".lock"}
-    assert note(["a"], "whole").read_text() == "whole"
+    assert note(["a"], "whole") == "whole"
 
 
 def test_of_several_processes_one_makes_the_file_and_all_read_it_whole():
@@ -90,17 +87,39 @@ def test_a_process_that_is_killed_while_making_a_file_holds_nobody_up():
         assert contender.stdout.readline() == "ready\n"
         assert contender.stdout.readline() == "made\n"
         contender.kill()
-    assert note(["contended"], "whole").read_text() == "whole"
+    assert note(["contended"], "whole") == "whole"
 
 
-def test_an_unwritable_cache_is_refused_with_a_remedy(cache):
+def test_a_cache_that_cannot_be_written_is_done_without_and_named_once(cache, caplog):
     cache.write_text("A file in the folder's place stops root too, which permissions do not.")
-    with pytest.raises(Refused, match=r"Cannot write to the cache folder .*Set DISTNET_CACHE"):
-        note(["a"], "")
+    assert [note(["a"], "first"), note(["a"], "second")] == ["first", "second"]
+    assert caplog.text.count("DISTNET_CACHE") == 1
+
+
+def test_a_full_cache_keeps_no_part_of_a_file(cache):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        assert len(note(["a"], "x" * 2**21)) == 2**21
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path.suffix for path in (cache / "notes").iterdir()} == {".lock"}
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda x: x[:-1], lambda x: x.replace(b"[1", b"[7")]
+)
+def test_a_damaged_choice_is_made_again_and_kept(cache, damage):
+    cached_json("choices", ["a"], lambda: [1, 2])
+    (path,) = cache.glob("choices/*.json")
+    path.write_bytes(damage(path.read_bytes()))
+    assert cached_json("choices", ["a"], lambda: [3, 4]) == [3, 4]
+    assert cached_json("choices", ["a"], lambda: [5, 6]) == [3, 4]
 
 
 def test_a_warm_cache_is_read_without_writing_to_it(cache):
-    path = note(["a"], "first")
+    note(["a"], "first")
+    path = cache_path("notes", ["a"], ".txt")
     path.with_suffix(".txt.lock").unlink(missing_ok=True)
     note(["a"], "second")
     assert list((cache / "notes").iterdir()) == [path]

@@ -81,15 +81,21 @@ def test_a_failed_compilation_shows_the_compilers_message():
 
 
 @needs_compiler
-def test_a_damaged_library_is_refused_with_a_remedy(cache, tmp_path, monkeypatch):
+def test_a_library_that_is_cut_short_is_built_again(cache, tmp_path, monkeypatch):
     build_library(SOURCE)
     (library,) = cache.glob("cpu/*.so")
     # The loader remembers paths, so the damaged file goes in a second cache.
     (tmp_path / "cpu").mkdir()
-    (tmp_path / "cpu" / library.name).write_text("damaged")
+    (tmp_path / "cpu" / library.name).write_bytes(library.read_bytes()[:5000])
     monkeypatch.setenv("DISTNET_CACHE", str(tmp_path))
-    with pytest.raises(Refused, match=rf"{library.name}.*delete it"):
-        build_library(SOURCE)
+    assert build_library(SOURCE).answer() == 42
+    assert (tmp_path / "cpu" / library.name).stat().st_size == library.stat().st_size
+
+
+@needs_compiler
+def test_libraries_load_without_a_cache(cache):
+    cache.write_text("A file is in the way.")
+    assert [build_library(SOURCE.replace("42", str(x))).answer() for x in (1, 2)] == [1, 2]
 
 
 @pytest.mark.parametrize("variable", ["CC", "PATH"])

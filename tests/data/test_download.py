@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import itertools
 import subprocess
 import sys
 import tarfile
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 
 from distnet.data.cifar import Batch, Edition, load_edition
-from distnet.data.download import data_home
+from distnet.data.download import Download, data_home, fetch
 from distnet.data.mnist import FILES as MNIST_FILES
 from distnet.data.mnist import Edition as MnistEdition
 from distnet.data.mnist import load_edition as load_mnist
@@ -46,16 +47,23 @@ def make_archive():
 
 
 ARCHIVE = make_archive()
+CUT = 2**17
+LARGE = np.random.default_rng(1).bytes(3 * CUT + 5)
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests += 1
         content = self.server.files.get(self.path, self.server.content)
-        self.send_response(self.server.status)
-        self.send_header("Content-Length", str(len(content)))
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        wanted = self.headers.get("Range", "bytes=0-") if self.server.has_ranges else "bytes=0-"
+        start = int(wanted.removeprefix("bytes=").removesuffix("-"))
+        self.server.starts.append(start)
+        status = 416 if start and start >= len(content) else 206 if start else self.server.status
+        self.send_response(fault if isinstance(fault, int) else status)
+        self.send_header("Content-Length", str(len(content[start:])))
         self.end_headers()
-        self.wfile.write(content)
+        self.wfile.write(content[start : start + CUT] if fault == "cut" else content[start:])
 
     def log_message(self, *_):
         pass
@@ -64,8 +72,10 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("time.sleep", lambda _: None)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.status, server.content, server.files = 0, 200, ARCHIVE, {}
+        server.faults, server.starts, server.has_ranges = [], [], True
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -146,6 +156,46 @@ def test_offline_the_message_says_which_file_to_put_where(edition, server, home)
         load_edition(edition)
     archive.write_bytes(ARCHIVE)
     assert len(load_edition(edition).train) == 3
+
+
+@pytest.fixture
+def large(server):
+    server.content = LARGE
+    return Download(f"http://127.0.0.1:{server.server_port}/large.bin", f"sha1:{sha1(LARGE)}")
+
+
+@pytest.mark.parametrize(
+    ("has_ranges", "starts"), [(True, [0, 0, CUT, CUT, 2 * CUT]), (False, [0] * 5)]
+)
+def test_a_download_outlasts_errors_and_goes_on_where_it_broke(
+    large, server, home, has_ranges, starts
+):
+    server.faults, server.has_ranges = [503, "cut", 502, "cut"], has_ranges
+    fetch(large, home)
+    assert ((home / "large.bin").read_bytes(), server.starts) == (LARGE, starts)
+
+
+def test_the_next_job_goes_on_with_a_download_that_was_given_up(large, server, home):
+    server.faults = ["cut", *[503] * 20]
+    with pytest.raises(Refused, match="503"):
+        fetch(large, home)
+    server.faults, server.starts = [], []
+    fetch(large, home)
+    assert ((home / "large.bin").read_bytes(), server.starts) == (LARGE, [CUT])
+
+
+@pytest.mark.parametrize("left", [b"wrong", LARGE, LARGE + b"more"], ids=len)
+def test_whatever_an_earlier_job_left_the_download_ends_right(large, home, left):
+    home.mkdir()
+    (home / "large.bin.unfinished").write_bytes(left)
+    fetch(large, home)
+    assert (home / "large.bin").read_bytes() == LARGE
+
+
+def test_a_slow_download_shows_its_progress(large, home, monkeypatch, capsys):
+    monkeypatch.setattr("time.monotonic", itertools.count(step=10).__next__)
+    fetch(large, home)
+    assert "large.bin: 0.3 of 0.4 MB at 0.01 MB/s, 0:00:21 left" in capsys.readouterr().err
 
 
 def test_a_complete_folder_is_only_read(edition, server, home):

@@ -7,10 +7,12 @@ import platform
 import shlex
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from distnet.backends.cache import cached_file
+from distnet.backends.cache import cache_path, cached, sound_content
 from distnet.errors import Refused
 
 FLAGS = ("-O3", "-march=native", "-fopenmp", "-shared", "-fPIC")
@@ -45,21 +47,35 @@ def build_library(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
         raise Refused("No C compiler was found. Install gcc or clang, or set CC to one.")
     all_flags = [*FLAGS, *flags]
 
-    def make(library: Path) -> None:
-        source_file = library.with_name("source.c")
-        source_file.write_text(source, encoding="utf-8")
-        _run(compiler, [str(source_file), "-o", str(library), *all_flags, "-lm"])
+    def make() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="distnet-build-") as scratch:
+            source_file, library = Path(scratch, "source.c"), Path(scratch, "kernels.so")
+            source_file.write_text(source, encoding="utf-8")
+            _run(compiler, [str(source_file), "-o", str(library), *all_flags, "-lm"])
+            return library.read_bytes()
 
     # Clusters share home folders between unlike nodes, so the CPU is part of the key.
     key = [source, *all_flags, compiler, _compiler_version(compiler), _cpu_identity()]
-    path = cached_file("cpu", key, ".so", make)
+    path = cache_path("cpu", key, ".so")
     try:
-        return ctypes.CDLL(str(path))
+        return _load(cached(path, make), path)
     except OSError as error:
         raise Refused(
-            f"Cannot load compiled kernels: {error}. If the file is damaged, delete it. If its "
-            "file system does not allow programs to run, set DISTNET_CACHE to another folder."
+            f"Cannot build and load kernels: {error.strerror or error}. Set TMPDIR and "
+            "DISTNET_CACHE to folders that have room, and from which programs may run."
         ) from error
+
+
+def _load(library: bytes, path: Path) -> ctypes.CDLL:
+    """Load from the cache's ``path``, or from a copy if the cache lacks it or forbids programs."""
+    # The loader crashes on a file that is cut short.
+    if sound_content(path) is not None:
+        with suppress(OSError):
+            return ctypes.CDLL(str(path))
+    with tempfile.NamedTemporaryFile(prefix="distnet-", suffix=".so") as copy:
+        copy.write(library)
+        copy.flush()
+        return ctypes.CDLL(copy.name)
 
 
 @functools.cache

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import json
 from collections.abc import Sequence
 from dataclasses import astuple
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cupy
 from cupy.cuda import runtime
 
-from distnet.backends.cache import cached_file
+from distnet.backends.cache import cached_json
 from distnet.backends.cuda import cudnn_graphs
 from distnet.backends.cuda.capture import milliseconds
 from distnet.backends.cuda.cudnn_graphs import Algorithm, Executable, Problem
@@ -59,13 +57,9 @@ class Convolutions:
     def choice(self, problem: Problem, policy: str) -> Choice | None:
         """The algorithm that ``policy`` favours, or None if cuDNN has none."""
         if (problem, policy) not in self._choices:
-
-            def make(path: Path) -> None:
-                path.write_text(json.dumps(self._choose(problem, policy)), encoding="utf-8")
-
             what = type(problem.op).__name__, astuple(problem.op.geometry), problem.dtype, policy
             key = [self._circumstances, repr(what), str(self._workspace_limit(problem))]
-            found = json.loads(cached_file("cudnn", key, ".json", make).read_text("utf-8"))
+            found = cached_json("cudnn", key, lambda: self._choose(problem, policy))
             self._choices[problem, policy] = found and Choice(Algorithm(*found[0]), found[1])
         return self._choices[problem, policy]
 

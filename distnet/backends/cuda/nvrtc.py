@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cupy.cuda import nvrtc
 
-from distnet.backends.cache import cached_file
+from distnet.backends.cache import cache_path, cached
 from distnet.backends.cuda.gpu import HOPPER
 from distnet.backends.cuda.grids import THREADS, Team
 from distnet.backends.templates import render
@@ -53,24 +53,17 @@ def compile_entries(entries: Sequence[Entry], capability: int) -> list[Unit]:
 def compile_source(text: str, capability: int) -> bytes:
     """The machine code of kernels that are written out in full."""
     options = _options(capability)
-
-    def make(path: Path) -> None:
-        path.write_bytes(_compile(text, options))
-
     key = [text, *options, str(nvrtc.getVersion())]
-    return cached_file("cuda", key, ".cubin", make).read_bytes()
+    return cached(cache_path("cuda", key, ".cubin"), lambda: _compile(text, options))
 
 
 def _unit(entries: Sequence[Entry], capability: int) -> Unit:
     names = {entry: f"kernel{number}" for number, entry in enumerate(entries)}
     options = _options(capability)
-
-    def make(path: Path) -> None:
-        path.write_bytes(_compile(_source(names), options))
-
     # The key is what the source is made from, so that a warm start renders nothing.
     key = [*_templates(), repr(entries), *options, str(nvrtc.getVersion())]
-    return Unit(cached_file("cuda", key, ".cubin", make).read_bytes(), names)
+    binary = cached(cache_path("cuda", key, ".cubin"), lambda: _compile(_source(names), options))
+    return Unit(binary, names)
 
 
 def _options(capability: int) -> list[str]:

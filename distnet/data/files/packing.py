@@ -33,7 +33,11 @@ def write_pack(dataset: Dataset, path: Path, workers: int, advance: Callable[[in
             f"{free / 1e9:,.1f} GB free. Choose another place, or for images a smaller size."
         )
     alignment = {"alignment_threshold": BLOCK_BYTES, "alignment_interval": PAGE_BYTES}
-    with h5py.File(path, "w", **alignment) as file, ThreadPoolExecutor(workers) as pool:
+    # Nobody else knows of the file yet, and some file systems have no locks.
+    with (
+        h5py.File(path, "w", locking=False, **alignment) as file,
+        ThreadPoolExecutor(workers) as pool,
+    ):
         file.attrs.update(format=FORMAT, version=VERSION)
         file["description"] = json.dumps(dataset.description.as_json())
         for name, split in zip(PARTS, (dataset.train, dataset.val), strict=True):

@@ -39,7 +39,7 @@ def write_outputs(saved: Saved, paths: Sequence[str], out: Path, config: Config)
     device, precision = device_and_precision(config)
     with using(device=device, precision=precision, training=False):
         outputs = jit(forward)(inputs)
-    with replacing(out) as partial, h5py.File(partial, "w") as file:
+    with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
         for name, values in outputs.items():
             file[name] = values.numpy().astype(values.dtype.wide.numpy)
 

@@ -80,7 +80,7 @@ def write_hdf5(predicted: Predicted, out: Path) -> None:
     inputs, description = predicted.inputs, predicted.description
     is_dense = description.target == "mask"
     name = "numbers" if description.target == "number" else "probabilities"
-    with replacing(out) as partial, h5py.File(partial, "w") as file:
+    with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
 
         def store(name: str, row: int, value: Array) -> None:
             if is_dense and not all(inputs.shape):

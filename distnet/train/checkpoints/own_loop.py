@@ -123,7 +123,8 @@ class Checkpoints:
             if is_first:
                 mirror.claim()
             return
-        self._store, lock = Store(place), Lock(place)
+        lock = Lock(place)
+        self._store = Store(place, send=lock.confirm)
         cleanup.callback(lock.release)
         try:
             if is_first:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
 
-from distnet.backends.cache import cached_file
+from distnet.backends.cache import cached_json
 from distnet.backends.device import OutOfMemory
 from distnet.backends.opencl.products.kernels import ProductKernels
 from distnet.backends.opencl.products.tiles import Choice
@@ -29,15 +27,14 @@ def fastest(problem: Problem, choices: Sequence[Choice], session: Session) -> Ch
     candidates = [ProductKernels(problem, choice, session) for choice in choices]
     workspace = max(choice.workspace(problem) for choice in choices)
 
-    def measure(path: Path) -> None:
-        seconds = _time_each(problem, candidates, workspace, session)
-        path.write_text(json.dumps(seconds), encoding="utf-8")
+    def measure() -> list[float]:
+        return _time_each(problem, candidates, workspace, session)
 
     device = session.device
     sources = [source for candidate in candidates for source in candidate.sources]
     key = [device.platform.name, device.name, device.driver_version, *sources]
     try:
-        seconds = json.loads(cached_file("opencl", key, ".json", measure).read_text("utf-8"))
+        seconds = cached_json("opencl", key, measure)
     except OutOfMemory:
         return choices[0]
     return choices[seconds.index(min(seconds))]

@@ -22,6 +22,7 @@ from distnet.data.files.arrays.stored import (
 from distnet.data.files.locations import open_file, reading, suffix_of
 from distnet.errors import Refused
 from distnet.graph.node import Array
+from distnet.locks import has_locks
 from distnet.urls import file_system, is_url
 
 logger = logging.getLogger("distnet")
@@ -135,7 +136,10 @@ class _Descriptor:
 def _open_hdf5(path: str) -> Any:
     import h5py
 
-    return h5py.File(open_file(path) if is_url(path) else path, "r")
+    if is_url(path):
+        return h5py.File(open_file(path), "r")
+    # HDF5 refuses a file that this process has open with another setting, so None is the rule.
+    return h5py.File(path, "r", locking=None if has_locks(path) else False)
 
 
 def _open_dataset(files: Callable[[str], Any], stored: Stored, is_cached: bool) -> Any:
