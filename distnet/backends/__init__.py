@@ -53,12 +53,12 @@ def _open(
     if name == "cuda":
         from distnet.backends.cuda.discovery import choose_gpu, create_context_early, unusable
 
-        ordinal = choose_gpu(local_rank, local_size, share_gpus)
+        ordinal = choose_gpu(local_rank)
         create_context_early(ordinal)
         try:
             from distnet.backends.cuda.device import CudaDevice
 
-            return CudaDevice(settings, ordinal)
+            return CudaDevice(settings, ordinal, share_gpus)
         except (ImportError, OSError, RuntimeError) as error:
             cause = " ".join(str(error).replace("=", "").split())[:200]
             raise unusable(f"CUDA does not start ({cause})") from error

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from cupy.cuda import nccl, runtime
 
 from distnet.backends.cuda.discovery import loaded_nccl
+from distnet.backends.cuda.placement import own_place, separate_ranks
 from distnet.comm.stopwatch import device_stopwatch
 from distnet.errors import Refused
 from distnet.graph.collectives import Collective, Transfer
@@ -37,6 +38,7 @@ class Nccl:
 
     def __init__(self, ranks: MPI.Intracomm) -> None:
         loaded_nccl()
+        separate_ranks(ranks.allgather(own_place()), ranks.rank)
         try:
             unique_id = ranks.bcast(nccl.get_unique_id() if ranks.rank == 0 else None)
             self._communicator = nccl.NcclCommunicator(ranks.size, unique_id, ranks.rank)

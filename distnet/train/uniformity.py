@@ -43,6 +43,8 @@ def require_uniform(
     differences = {key: own.get(key) for key in keys if own.get(key) != first.get(key)}
     everyones = ranks.all_gather_objects(differences)
     if not (odd := next(filter(None, everyones), None)):
+        if device == "cuda":
+            _require_suitable_gpus(ranks, config)
         return
     others = listed([rank for rank, theirs in enumerate(everyones) if theirs == odd])
     lines = [
@@ -51,6 +53,23 @@ def require_uniform(
     ]
     advice = "Start every rank with the same distnet, config and data."
     raise Refused("\n".join(["The ranks differ:", *lines[:MOST_DIFFERENCES_SHOWN], advice]))
+
+
+def _require_suitable_gpus(ranks: Communicator, config: Config) -> None:
+    """NCCL's start would find a shared GPU too, but only after every rank had filled it."""
+    from distnet.backends.cuda.placement import own_place, separate_ranks
+
+    places = ranks.all_gather_objects(own_place())
+    separate_ranks(places, ranks.rank)
+    # Each rank updates its own weights. Only Muon does so with cuBLAS, whose rounding depends on
+    # the GPU's architecture and its number of multiprocessors.
+    others = [rank for rank, place in enumerate(places) if place.kind != places[0].kind]
+    if others and config.optimizer.name == "muon":
+        raise Refused(
+            f"The GPU of rank 0 ({places[0].name}) is of another kind than that of "
+            f"{listed(others)} ({places[others[0]].name}). Muon rounds differently on each, so the "
+            "replicas would drift apart. Choose GPUs of one kind, or another optimizer."
+        )
 
 
 def _flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

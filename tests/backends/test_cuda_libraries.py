@@ -54,7 +54,7 @@ def test_a_front_end_without_cudnn_is_a_warning_unless_cudnn_is_asked_for(run_ra
     skip_if_installed("cudnn")
     by_choice = run_ranks(1, "-c", WITH_A_DRIVER + OPENS_CUDNN, "auto")
     assert by_choice.stdout == "None\n"
-    assert "cuDNN cannot be loaded, so convolutions will be slower." in by_choice.stderr
+    assert "cuDNN cannot be used, so convolutions will be slower." in by_choice.stderr
     by_demand = run_ranks(1, "-c", WITH_A_DRIVER + OPENS_CUDNN, "on", code=1)
     assert "Refused: There is an NVIDIA GPU, but cuDNN cannot be loaded" in by_demand.stderr
 

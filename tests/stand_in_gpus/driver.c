@@ -53,6 +53,9 @@ int cuGraphInstantiateWithFlags(Graph **ready, Graph *graph, uint64_t flags) {
     return cudaGraphInstantiate(ready, graph, flags);
 }
 
+int cuGraphDestroy(Graph *graph) { return SUCCESS; }
+int cuGraphExecDestroy(Graph *graph) { return SUCCESS; }
+
 // A module is its GPU, and a function its name.
 
 int cuModuleLoadData(Gpu **module, const void *image) { NEED_CONTEXT; return *module = current, SUCCESS; }

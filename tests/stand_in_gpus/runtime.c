@@ -41,6 +41,7 @@ int cudaDeviceGetPCIBusId(char *text, int length, int ordinal) {
 
 // Since CUDA 12 this opens the GPU's context at once.
 int cudaSetDevice(int ordinal) {
+    if (ordinal < visible_count && !visible[ordinal].free_bytes) return OUT_OF_MEMORY;
     return ordinal < visible_count ? (USE(&visible[ordinal]), SUCCESS) : INVALID_DEVICE;
 }
 

@@ -4,37 +4,70 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import cupy
 from cupy.cuda import runtime
 
 from distnet.backends.cuda.discovery import driver
-from distnet.compiler.plan import MAIN_LANE
+from distnet.compiler.plan import COLLECTIVE_LANE, MAIN_LANE
 from distnet.compiler.target import Runner
 
-# CU_EVENT_RECORD_EXTERNAL, from cuda.h.
+# CU_EVENT_RECORD_EXTERNAL and CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY, from cuda.h.
 RECORD_IN_GRAPH = 1
+USE_NODE_PRIORITY = 8
+# A lower number is a higher priority, and CUDA takes this one as the highest that the GPU has.
+HIGHEST_PRIORITY = -100
+
+
+class Graph:
+    """A captured graph that is ready to launch, and keeps its streams' priorities.
+
+    CuPy's own graphs run every kernel at the priority of the stream that launches them.
+    """
+
+    def __init__(self, captured: int) -> None:
+        self._device = cupy.cuda.Device()
+        ready = ctypes.c_void_p()
+        arguments = ctypes.c_void_p(captured), ctypes.c_uint64(USE_NODE_PRIORITY)
+        if status := driver().cuGraphInstantiateWithFlags(ctypes.byref(ready), *arguments):
+            raise RuntimeError(f"A graph cannot be instantiated (CUDA error {status}).")
+        self._ready = ready.value
+        # Any thread may collect garbage. Unlike the runtime, the driver opens no GPU for it.
+        weakref.finalize(self, driver().cuGraphDestroy, arguments[0]).atexit = False
+        weakref.finalize(self, driver().cuGraphExecDestroy, ready).atexit = False
+        runtime.graphUpload(self._ready, cupy.cuda.get_current_stream().ptr)
+
+    def launch(self) -> None:
+        """Queue it on CuPy's current stream."""
+        self._device.use()
+        runtime.graphLaunch(self._ready, cupy.cuda.get_current_stream().ptr)
 
 
 @functools.cache
 def lane_stream(lane: int) -> Any:
     """The stream on which a lane is captured. Graphs are launched on CuPy's current stream."""
-    return cupy.cuda.Stream(non_blocking=True)
+    # Every rank waits for a collective that is queued behind backward's blocks on one of them.
+    priority = HIGHEST_PRIORITY if lane == COLLECTIVE_LANE else 0
+    return cupy.cuda.Stream(non_blocking=True, priority=priority)
 
 
-def capture(work: Callable[[], None]) -> Any:
+def capture(work: Callable[[], None]) -> Graph:
     """The graph of what ``work`` starts on the main lane's stream, and on those that it forks."""
-    stream = lane_stream(MAIN_LANE)
+    stream = lane_stream(MAIN_LANE).ptr
     # Libraries load their kernels, and NCCL connects, at first use, which may be now.
-    stream.begin_capture(runtime.streamCaptureModeRelaxed)
+    runtime.streamBeginCapture(stream, runtime.streamCaptureModeRelaxed)
     try:
         work()
-    finally:
-        graph = stream.end_capture()
-    graph.upload()
-    return graph
+    except BaseException:
+        # A capture that is cut short has streams to join. Saying so would hide what went wrong.
+        with suppress(runtime.CUDARuntimeError):
+            runtime.graphDestroy(runtime.streamEndCapture(stream))
+        raise
+    return Graph(runtime.streamEndCapture(stream))
 
 
 def timestamp(stream: int) -> Any:

@@ -9,12 +9,13 @@ import cupy
 from cupy.cuda import nvrtc, runtime
 
 from distnet.backends.arenas import Arenas
-from distnet.backends.cuda import cublas
+from distnet.backends.cuda import cublas, cudnn_graphs
 from distnet.backends.cuda.convolutions import Convolutions
-from distnet.backends.cuda.discovery import CPU_INSTEAD, loaded_nccl
-from distnet.backends.cuda.gpu import HOPPER, Gpu
+from distnet.backends.cuda.discovery import CPU_INSTEAD, bus_id, loaded_nccl
+from distnet.backends.cuda.gpu import HOPPER, TURING, Gpu
 from distnet.backends.cuda.inbox import GpuInbox
 from distnet.backends.cuda.memory import GpuBuffer, free_bytes
+from distnet.backends.cuda.placement import allow_sharing
 from distnet.backends.cuda.program import CudaProgram
 from distnet.backends.cuda.target import CudaTarget
 from distnet.backends.device import Buffer, Program, Settings
@@ -27,17 +28,27 @@ from distnet.graph.node import Node, Shape
 
 # Programmatic dependent launch needs Hopper and, in a graph, CUDA 12.3.
 EARLY_LAUNCH_DRIVER = 12030
+# This version of cuDNN dropped the GPUs before Turing.
+CUDNN_FROM_TURING = 91100
+# NCCL takes its buffers in its first collective, after a step's memory has been checked. They grow
+# with the links' bandwidth, as a card's memory does: this leaves them 1.25 GiB of an H100.
+NCCL_SHARE_OF_MEMORY = 1 / 64
+# cudaErrorMemoryAllocation and cudaErrorDevicesUnavailable, from driver_types.h.
+TAKEN_BY_OTHERS = 2, 46
 
 
 class CudaDevice:
-    """A `Device` that becomes CuPy's current one."""
+    """A `Device` that becomes CuPy's current one, on each thread that uses it."""
 
     name = "cuda"
     is_synchronous = False
     uses_nccl = True
 
-    def __init__(self, settings: Settings, ordinal: int) -> None:
-        runtime.setDevice(ordinal)
+    def __init__(self, settings: Settings, ordinal: int, share_gpus: bool) -> None:
+        _open_context(ordinal)
+        if share_gpus:
+            allow_sharing()
+        self._device = cupy.cuda.Device(ordinal)
         properties = runtime.getDeviceProperties(ordinal)
         self.description = properties["name"].decode()
         capability = 10 * properties["major"] + properties["minor"]
@@ -55,29 +66,40 @@ class CudaDevice:
             self._versions["cudnn"] = self._convolutions.version
         self._target = CudaTarget(settings, self._gpu, self._convolutions)
         self._arenas = Arenas(self)
+        self._plans_collectives = False
 
     def allocate(self, shape: Shape, dtype: DType) -> Buffer:
+        self._device.use()
         return GpuBuffer(shape, dtype)
 
     def inbox(self, buffer: Buffer) -> Inbox:
+        self._device.use()
         return GpuInbox(buffer)
 
     def free_bytes(self) -> int:
-        return free_bytes()
+        self._device.use()
+        awaits_nccl = self._plans_collectives and "nccl" not in self._versions
+        for_nccl = int(NCCL_SHARE_OF_MEMORY * runtime.memGetInfo()[1]) if awaits_nccl else 0
+        return max(0, free_bytes() - for_nccl)
 
     def plan(self, reads: Mapping[Node, Buffer], writes: Mapping[Buffer, Node]) -> Plan:
+        self._device.use()
         try:
-            return make_plan(reads, writes, self._target)
+            plan = make_plan(reads, writes, self._target)
         finally:
             if self._convolutions:
                 self._convolutions.release_scratch()
+        self._plans_collectives |= any(launch.is_collective for launch in plan.launches)
+        return plan
 
     def load(self, plan: Plan) -> Program:
+        self._device.use()
         if any(launch.is_collective for launch in plan.launches):
             self._versions["nccl"] = loaded_nccl()
         return CudaProgram(plan, self._arenas.of_at_least(plan.arena_bytes), self._gpu)
 
     def synchronize(self) -> None:
+        self._device.use()
         cupy.cuda.get_current_stream().synchronize()
 
     def versions(self) -> dict[str, str]:
@@ -85,15 +107,38 @@ class CudaDevice:
         return self._versions | ({"cublas": blas} if blas else {})
 
 
+def _open_context(ordinal: int) -> None:
+    try:
+        runtime.setDevice(ordinal)
+    except runtime.CUDARuntimeError as error:
+        if error.status not in TAKEN_BY_OTHERS:
+            raise
+        raise Refused(
+            f"The GPU at {bus_id(ordinal)} is full, or is reserved by another process ({error}). "
+            "nvidia-smi shows who uses it. Start one rank for each GPU, or choose others with "
+            "CUDA_VISIBLE_DEVICES."
+        ) from error
+
+
 def _cudnn(settings: Settings, gpu: Gpu) -> Convolutions | None:
     if settings.cudnn == "off":
         return None
     try:
+        _require_cudnn_for(gpu)
         return Convolutions(settings, gpu)
     except Refused:
         if settings.cudnn == "on":
             raise
     logging.getLogger("distnet").warning(
-        "cuDNN cannot be loaded, so convolutions will be slower. engine.cudnn=on says why."
+        "cuDNN cannot be used, so convolutions will be slower. engine.cudnn=on says why."
     )
     return None
+
+
+def _require_cudnn_for(gpu: Gpu) -> None:
+    cudnn = cudnn_graphs.frontend()
+    if gpu.capability < TURING and cudnn.backend_version() >= CUDNN_FROM_TURING:
+        raise Refused(
+            f"cuDNN {cudnn.backend_version_string()} does not run on the {gpu.name}: since 9.11 it "
+            "needs Turing or later. Set engine.cudnn=auto to use distnet's own convolutions."
+        )

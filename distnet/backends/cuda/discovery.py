@@ -6,8 +6,8 @@ import ctypes
 import functools
 import importlib.util
 import os
-import socket
 import threading
+import warnings
 from pathlib import Path
 
 from distnet.errors import Refused
@@ -16,8 +16,6 @@ from distnet.errors import Refused
 SUCCESS = 0
 STUB_LIBRARY = 34
 NO_DEVICE = 100
-
-SLURM_BINDINGS = "SLURM_TRES_BIND", "SLURMD_TRES_BIND"
 
 CPU_INSTEAD = "To train on the CPU instead, set device=cpu."
 
@@ -35,24 +33,13 @@ def start_driver_early() -> None:
     threading.Thread(target=_start_driver, name="distnet-driver").start()
 
 
-def choose_gpu(local_rank: int, local_size: int, share_gpus: bool) -> int:
-    """The number of this rank's GPU among those that it can see."""
+def choose_gpu(local_rank: int) -> int:
+    """The number of this rank's GPU among those that it can see, which may be only its own."""
     require_working_driver()
     if importlib.util.find_spec("cupy") is None:
         raise unusable("CuPy is not installed")
     count = ctypes.c_int()
     driver().cuDeviceGetCount(ctypes.byref(count))
-    if local_size > count.value and not has_gpus_of_its_own(local_size):
-        if not share_gpus:
-            raise Refused(
-                f"{local_size} ranks run on {socket.gethostname()}, which has {count.value} "
-                f"GPU{'s' * (count.value > 1)}. Start one rank for each GPU or, for a slow test, "
-                "set comm.share_gpus=true."
-            )
-        # NCCL refuses two ranks on one GPU, unless it takes them for separate hosts.
-        os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{local_rank}"
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        os.environ.setdefault("NCCL_IB_DISABLE", "1")
     return local_rank % count.value
 
 
@@ -61,14 +48,6 @@ def create_context_early(ordinal: int) -> None:
     retain = driver().cuDevicePrimaryCtxRetain
     arguments = ctypes.pointer(ctypes.c_void_p()), _device(ordinal)
     threading.Thread(target=retain, args=arguments, name="distnet-context").start()
-
-
-def has_gpus_of_its_own(local_size: int) -> bool:
-    """Whether Slurm shows each rank only its own GPUs, so that it may see fewer than ranks."""
-    is_bound = any("gpu" in os.environ.get(name, "") for name in SLURM_BINDINGS)
-    are_enough = int(os.environ.get("SLURM_GPUS_ON_NODE", 0)) >= local_size
-    is_task = "SLURM_STEP_GPUS" in os.environ
-    return is_task and ("SLURM_GPUS_PER_TASK" in os.environ or (is_bound and are_enough))
 
 
 def driver_version() -> str:
@@ -83,6 +62,13 @@ def gpu_identity(ordinal: int) -> str:
     identity = ctypes.create_string_buffer(16)
     driver().cuDeviceGetUuid_v2(identity, _device(ordinal))
     return f"GPU-{identity.raw.hex()[:8]}"
+
+
+def bus_id(ordinal: int) -> str:
+    """The PCI address of a GPU, such as ``0000:18:00.0``, as Linux spells it."""
+    text = ctypes.create_string_buffer(16)
+    driver().cuDeviceGetPCIBusId(text, len(text), _device(ordinal))
+    return text.value.decode().lower()
 
 
 def unusable(reason: str) -> Refused:
@@ -107,8 +93,10 @@ def optional_library(name: str) -> ctypes.CDLL | None:
 
 def loaded_nccl() -> str:
     """NCCL's version. This raises `Refused` if there is none."""
-    from cupy.cuda import nccl
-
+    with warnings.catch_warnings():
+        # CuPy would give advice of its own, on every rank.
+        warnings.filterwarnings("ignore", r"\s*nccl library could not be loaded")
+        nccl = importlib.import_module("cupy.cuda.nccl")
     if not nccl.available:
         raise unusable("NCCL cannot be loaded")
     major, rest = divmod(nccl.get_version(), 10000)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+TURING = 75
 HOPPER = 90
 
 

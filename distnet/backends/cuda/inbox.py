@@ -31,6 +31,7 @@ class GpuInbox:
         self._needed, self._landed, self._delivered = (cupy.cuda.Event() for _ in range(3))
 
     def deliver(self, wait_until_filled: Callable[[], object]) -> None:
+        self._landing.use_gpu()
         steps, copies = cupy.cuda.get_current_stream(), _copy_stream()
         self._needed.record(steps)
         wait_until_filled()
@@ -44,5 +45,6 @@ class GpuInbox:
         self._delivered.record(steps)
 
     def reclaim(self) -> float:
+        self._landing.use_gpu()
         self._delivered.synchronize()
         return cupy.cuda.get_elapsed_time(self._needed, self._delivered) / 1e3

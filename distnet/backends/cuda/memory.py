@@ -15,7 +15,7 @@ from distnet.backends.device import OutOfMemory
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Shape
 
-# Loaded kernels, graphs and NCCL's buffers take memory outside the pool.
+# Loaded kernels and graphs take memory outside the pool.
 RESERVED_BYTES = 2**29
 # A write up to this size keeps a copy of its source, so that the host need not wait for the GPU.
 MAX_HELD_BYTES = 2**20
@@ -53,15 +53,25 @@ class GpuBuffer:
 
     @property
     def array(self) -> Any:
+        self.use_gpu()
         return cupy.ndarray(self.shape, self.dtype.numpy, self._memory)
 
+    def use_gpu(self) -> None:
+        """Make its GPU the current one, since a new thread starts on GPU 0.
+
+        A ``with`` block would go back to GPU 0 at its end, which opens a context there.
+        """
+        self._memory.device.use()
+
     def read(self) -> Array:
+        self.use_gpu()
         copy = np.empty(self.shape, self.dtype.numpy)
         self._copy(copy.ctypes.data, self.address)
         cupy.cuda.get_current_stream().synchronize()
         return copy
 
     def read_later(self) -> Callable[[], Array]:
+        self.use_gpu()
         # Only a copy to pinned memory lets the host go on.
         pinned = cupy.cuda.alloc_pinned_memory(self._nbytes)
         self._copy(pinned.ptr, self.address)
@@ -69,9 +79,7 @@ class GpuBuffer:
         arrived.record()
 
         def wait() -> Array:
-            # Any thread may wait, and a new one starts on GPU 0. A `with` block would return to
-            # that GPU at its end, which opens a context there.
-            self._memory.device.use()
+            self.use_gpu()
             arrived.synchronize()
             flat = np.frombuffer(pinned, self.dtype.numpy, math.prod(self.shape))
             return flat.reshape(self.shape).copy()
@@ -79,6 +87,7 @@ class GpuBuffer:
         return wait
 
     def write(self, array: Any) -> None:
+        self.use_gpu()
         if isinstance(array, cupy.ndarray):
             self._copy(self.address, array.data.ptr)
             return

@@ -6,12 +6,9 @@ import socket
 import sys
 
 import distnet as dn
-from distnet.backends.cuda.discovery import has_gpus_of_its_own
 
 world = dn.comm.world()
 visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-if visible != [""]:
-    assert len(visible) >= world.local_size or has_gpus_of_its_own(world.local_size)
 place = f"{socket.gethostname()}:{visible[world.local_rank % len(visible)]}"
 places = world.all_gather_objects(place)
 if world.rank == 0:
