@@ -1,13 +1,12 @@
 """Between a model's state and a PyTorch state dict, which has channels first and other names."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from distnet import nn
 from distnet.errors import Refused
-from distnet.formats.flattening import flattened_maps, might_read_a_map
+from distnet.formats.flattening import Reordering, might_meet_a_map, reorderings
 from distnet.formats.imported import ImportedModel
 from distnet.graph.node import Array, Shape
 from distnet.nn.module import walk
@@ -21,8 +20,8 @@ COUNTER = "num_batches_tracked"
 class TorchLayout:
     """How PyTorch would hold the variables of ``model``, one of whose inputs has ``shape``.
 
-    The type of a layer decides: filters have their channels second, and so do the maps that a
-    `Linear` reads flattened. Everything else is held as it is.
+    The type of a layer decides: filters have their channels second. So do flattened maps, which
+    sets the order within each variable that meets one. Everything else is held as it is.
     """
 
     def __init__(self, model: nn.Module, shape: Shape | None) -> None:
@@ -41,23 +40,23 @@ class TorchLayout:
         modules = model.modules()
         filters = [x.weight for x in modules.values() if isinstance(x, nn.Conv | nn.Deconv)]
         self._filters = {first_names[weight] for weight in filters if weight in first_names}
-        self._channels: dict[str, int] = {}
-        if shape is None and (layer := might_read_a_map(model)):
+        self._reorderings: dict[str, list[Reordering]] = {}
+        if shape is None and (layer := might_meet_a_map(model)):
             raise Refused(
-                f"{layer} seems to read a flattened map, which PyTorch orders with channels first. "
-                "To have it reordered, give the shape of one input, as in shape=(32, 32, 3)."
+                f"{layer} seems to read or make a flattened map, which PyTorch orders with "
+                "channels first. To have it reordered, give the shape of one input, as in "
+                "shape=(32, 32, 3)."
             )
         if shape is not None and (filters or len(shape) > 2):
-            dense: Mapping[str, Any] = modules
-            for name, channels in flattened_maps(model, shape).items():
-                self._channels[first_names[dense[name].weight]] = channels
+            self._reorderings = reorderings(model, shape)
 
     @property
     def notes(self) -> list[str]:
+        if not self._reorderings:
+            return []
         return [
-            f"The columns of {name} are reordered, since it reads a flattened map whose "
-            f"{channels} channels come first in PyTorch."
-            for name, channels in self._channels.items()
+            "PyTorch has the channels of a flattened map first, so these are reordered: "
+            f"{', '.join(self._reorderings)}."
         ]
 
     def to_state(self, state_dict: Mapping[str, Array]) -> dict[str, Array]:
@@ -91,15 +90,14 @@ class TorchLayout:
     def _channels_last(self, name: str, array: Array) -> Array:
         if name in self._filters and array.ndim > 2:
             return np.moveaxis(array, 1, -1)
-        if name in self._channels and array.shape[1:] == self._model.variables()[name].shape[1:]:
-            maps = array.reshape(len(array), self._channels[name], -1)
-            return maps.swapaxes(1, 2).reshape(array.shape)
+        if name in self._reorderings and array.shape == self._model.variables()[name].shape:
+            for axis, order in self._reorderings[name]:
+                array = array.reshape(axis.isolated())[:, order].reshape(array.shape)
         return array
 
     def _channels_first(self, name: str, array: Array) -> Array:
         if name in self._filters:
             return np.moveaxis(array, -1, 1)
-        if name in self._channels:
-            maps = array.reshape(len(array), -1, self._channels[name])
-            return maps.swapaxes(1, 2).reshape(array.shape)
+        for axis, order in self._reorderings.get(name, ()):
+            array = array.reshape(axis.isolated())[:, np.argsort(order)].reshape(array.shape)
         return array

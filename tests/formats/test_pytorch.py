@@ -10,7 +10,7 @@ import pytest
 import distnet as dn
 from distnet import functions as F
 from distnet import nn
-from distnet.formats.flattening import flattened_maps
+from distnet.formats.flattening import reorderings
 from distnet.train.pretrained import load_weights, save_weights
 
 torch = pytest.importorskip("torch")
@@ -29,6 +29,53 @@ def as_tokens(x):
 
 def channels_first(x):
     return F.flatten(x.transpose(0, 3, 1, 2))
+
+
+class Residual(nn.Module):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __call__(self, x):
+        return x + self.inner(x)
+
+
+class Branches(nn.Module):
+    """A gate, two flattened maps beside other features, and bare parameters."""
+
+    def __init__(self):
+        self.conv, self.gate = nn.Conv2d(3, 4, 3), nn.Linear(4, 4)
+        self.scale, self.table = dn.Parameter(ramp(1, 68)), dn.Parameter(ramp(68, 2))
+
+    def __call__(self, x):
+        maps = self.conv(x)
+        gate = F.sigmoid(self.gate(maps.mean((1, 2))))
+        parts = [F.flatten(maps * gate[:, None, None]), gate, F.flatten(x)]
+        return (F.layer_norm(F.concatenate(parts, axis=1)) * self.scale) @ self.table
+
+
+class TorchBranches(tn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.gate = tn.Conv2d(3, 4, 3), tn.Linear(4, 4)
+        self.scale, self.table = tn.Parameter(torch.ones(1, 68)), tn.Parameter(torch.ones(68, 2))
+
+    def forward(self, x):
+        maps = self.conv(x)
+        gate = self.gate(maps.mean((2, 3))).sigmoid()
+        parts = [(maps * gate[..., None, None]).flatten(1), gate, x.flatten(1)]
+        return (tn.functional.layer_norm(torch.cat(parts, 1), (68,)) * self.scale) @ self.table
+
+
+def ramp(*shape):
+    return np.linspace(-1, 1, np.prod(shape), dtype=np.float32).reshape(shape)
+
+
+def varied(module):
+    """Norms start with equal values, which would hide their order."""
+    random = np.random.default_rng(0)
+    for name, variable in module.variables().items():
+        variable.assign(random.uniform(0.5 if "var" in name else -1, 1, variable.shape))
+    return module
 
 
 # Lengths are equal wherever they can be, so that no shape gives a wrong layout away.
@@ -60,6 +107,39 @@ PAIRS = {
         (2, 4, 3),
         [nn.Flatten(), nn.Linear(24, 24), nn.Linear(24, 2)],
         [tn.Flatten(), tn.Linear(24, 24), tn.Linear(24, 2)],
+    ),
+    "reordered norms": lambda: (
+        (4, 5, 3),
+        [
+            *(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.BatchNorm(24), nn.PReLU(24)),
+            *(nn.LayerNorm(24), nn.RMSNorm(24), nn.Linear(24, 24), nn.BatchNorm(24)),
+        ],
+        [
+            *(tn.Conv2d(3, 4, 3), tn.Flatten(), tn.BatchNorm1d(24), tn.PReLU(24)),
+            *(tn.LayerNorm(24), tn.RMSNorm(24), tn.Linear(24, 24), tn.BatchNorm1d(24)),
+        ],
+    ),
+    "reordered branches": lambda: ((4, 4, 3), [Branches()], [TorchBranches()]),
+    "reordered rows": lambda: (
+        (5,),
+        [
+            *(nn.Linear(5, 36), nn.BatchNorm(36), lambda x: x.reshape(-1, 3, 3, 4)),
+            *(nn.GroupNorm(2, 4), lambda x: F.resize(x, (6, 6)), nn.Deconv2d(4, 2, 2)),
+        ],
+        [
+            *(tn.Linear(5, 36), tn.BatchNorm1d(36), tn.Unflatten(1, (4, 3, 3))),
+            *(tn.GroupNorm(2, 4), tn.Upsample((6, 6)), tn.ConvTranspose2d(4, 2, 2)),
+        ],
+    ),
+    "reordered rows and columns": lambda: (
+        (3, 3, 4),
+        [F.flatten, nn.Linear(36, 36), lambda x: x.reshape(-1, 3, 3, 4)],
+        [tn.Flatten(), tn.Linear(36, 36), tn.Unflatten(1, (4, 3, 3))],
+    ),
+    "unflattened channels first": lambda: (
+        (5,),
+        [nn.Linear(5, 27), lambda x: F.moveaxis(x.reshape(-1, 3, 3, 3), 1, -1), nn.Conv2d(3, 2, 2)],
+        [tn.Linear(5, 27), tn.Unflatten(1, (3, 3, 3)), tn.Conv2d(3, 2, 2)],
     ),
     "flattened channels first": lambda: (
         (4, 4, 3),
@@ -101,13 +181,13 @@ def test_a_state_dict_gives_pytorchs_outputs(pair, path):
     files.save_file(theirs.state_dict(), path)
     notes = load_weights(ours, path, shape=shape).notes
     outputs_agree(ours, theirs, shape)
-    assert len(notes) == (pair in ("flattened map", "flattened image"))
+    assert len(notes) == pair.startswith(("flattened map", "flattened image", "reordered"))
 
 
 @pytest.mark.parametrize("pair", PAIRS)
 def test_weights_written_for_pytorch_give_the_same_outputs_there(pair, path):
     shape, ours, theirs = PAIRS[pair]()
-    ours, theirs = nn.Sequential(*ours), tn.Sequential(*theirs)
+    ours, theirs = varied(nn.Sequential(*ours)), tn.Sequential(*theirs)
     save_weights(ours, path, pytorch=True, shape=shape)
     state_dict = files.load_file(path)
     assert state_dict.keys() == theirs.state_dict().keys()
@@ -184,13 +264,32 @@ def test_a_map_is_followed_through_the_layers_before_it_is_flattened(between):
     front = nn.Sequential(nn.Conv2d(3, 4, 3), between)
     maps = front(dn.tensor(np.zeros((2, 8, 8, 3), np.float32)))
     model = nn.Sequential(front, F.flatten, nn.Linear(maps.size // 2, 2))
-    assert flattened_maps(model, (8, 8, 3)) == {"2": maps.shape[-1]}
+    [(_, order)] = reorderings(model, (8, 8, 3))["2.weight"]
+    in_pytorch = np.arange(maps.size // 2).reshape(maps.shape[-1], *maps.shape[1:-1])
+    np.testing.assert_array_equal(order, np.moveaxis(in_pytorch, 0, -1).ravel())
 
 
-def test_a_flattened_map_is_not_loaded_in_the_wrong_order_for_want_of_a_shape(path):
-    _, ours, theirs = PAIRS["flattened map"]()
+@pytest.mark.parametrize(
+    ("after", "message"),
+    [
+        ([F.flatten, nn.GroupNorm(4, 16), nn.Linear(16, 2)], "2 cuts, groups or rearranges"),
+        ([F.flatten, lambda x: x[:, :8], nn.Linear(8, 2)], "cuts, groups or rearranges"),
+        ([F.flatten, Residual(nn.Linear(16, 16))], "2 combines a flattened map with features"),
+        ([nn.Linear(4, 4), F.flatten, nn.Linear(16, 2)], "3.weight reads .* dense layer 1 "),
+    ],
+)
+def test_a_map_whose_order_cannot_be_matched_is_refused(after, message, path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), *after)
+    with pytest.raises(dn.Refused, match=message):
+        save_weights(model, path, pytorch=True, shape=(4, 4, 3))
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("pair", ["flattened map", "flattened image", "reordered rows"])
+def test_a_flattened_map_is_not_loaded_in_the_wrong_order_for_want_of_a_shape(pair, path):
+    _, ours, theirs = PAIRS[pair]()
     files.save_file(tn.Sequential(*theirs).state_dict(), path)
-    with pytest.raises(dn.Refused, match=r"(?s)4 seems to read a flattened map.*shape="):
+    with pytest.raises(dn.Refused, match=r"\d seems to read or make a flattened map.*shape="):
         load_weights(nn.Sequential(*ours), path)
 
 
