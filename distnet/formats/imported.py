@@ -6,7 +6,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 
+from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError, normalize_axis
 from distnet.nn import Module
 from distnet.tensor.tensor import Tensor
@@ -72,6 +74,9 @@ class ImportedModel(Module):
 
     input_shapes: dict[str, Shape]
     """The inputs that the file declares, batch and channels first, with 0 for a free length."""
+
+    integer_inputs: Mapping[str, DType] = MappingProxyType({})
+    """The type of each input that the file declares as integers or booleans."""
 
     input_mean: tuple[float, ...] | None = None
     """What the file takes from stored inputs: one number, or one for each channel, red first."""

@@ -11,6 +11,7 @@ from distnet.errors import Refused
 from distnet.formats.onnx.operators import OPERATORS
 from distnet.formats.onnx.operators.table import DTYPES
 from distnet.formats.onnx.reading.arrays import array_of
+from distnet.formats.onnx.reading.buffers import stated_kinds
 from distnet.formats.onnx.reading.network import Network, Step
 from distnet.formats.onnx.reading.support import STANDARD_DOMAINS, attribute_value, unsupported
 
@@ -51,7 +52,8 @@ def read(path: Path) -> Network:
         if value.name not in initializers
     }
     steps = [_step(node, opset, path) for node in graph.node]
-    return Network(path, inputs, tuple(value.name for value in graph.output), initializers, steps)
+    outputs = tuple(value.name for value in graph.output)
+    return Network(path, inputs, outputs, initializers, steps, stated_kinds(graph))
 
 
 def _has_readable_names(graph: onnx.GraphProto) -> bool:

@@ -12,13 +12,15 @@ from distnet.errors import Refused
 from distnet.formats.dry_run import dry_run, placeholder
 from distnet.formats.imported import Blob, ImportedModel, fits
 from distnet.formats.onnx.operators.table import Form
-from distnet.formats.onnx.reading.execution import Pass
+from distnet.formats.onnx.reading.execution import Pass, as_blob
 from distnet.formats.onnx.reading.gelu import with_gelu
 from distnet.formats.onnx.reading.network import Network, Step
+from distnet.formats.onnx.reading.repeats import Repeat, repeated_for_samples, tied
 from distnet.formats.onnx.reading.stacking import Stack
 from distnet.formats.onnx.reading.state import state_of
-from distnet.graph.node import ShapeError
+from distnet.graph.node import Array, ShapeError
 from distnet.nn import Module
+from distnet.tensor.checks import require
 from distnet.tensor.context import context, using
 from distnet.tensor.tensor import Tensor, tensor
 
@@ -49,11 +51,18 @@ class OnnxModel(ImportedModel):
             name: tuple(length or 0 for length in shape)
             for name, (shape, _) in network.inputs.items()
         }
+        self.integer_inputs = {
+            name: dtype for name, (_, dtype) in network.inputs.items() if not dtype.is_float
+        }
         self.output_names = network.outputs
         self.layers = {name: _layer_class(x.kind)(x) for name, x in state.steps.items()}
         self.weights = state.variables
         self._steps = state.steps
         self._stored = state.values
+        self._frozen = state.frozen
+        self._repeats: dict[str, Repeat] | None = None
+        """The parameters that have a copy for each sample of the file's batch, once traced."""
+        self._names = {x.held.storage: k for k, x in state.values.items() if isinstance(x, Blob)}
         self._scores = _before_softmax(network.outputs[0], state.steps.values())
         self._try_out(network)
 
@@ -87,8 +96,11 @@ class OnnxModel(ImportedModel):
         wanted = list(wanted)
         samples, declared = self._batch_sizes(inputs)
         stack = Stack(math.ceil(samples / declared))
-        current = Pass(self._stored, stack)
-        for name, x in inputs.items():
+        if declared > 1 and self._repeats is None:
+            self._find_repeats(inputs, declared)
+        current = Pass(self._with_tied_repeats(), stack)
+        for name, given in inputs.items():
+            x = given.holding(self._in_declared_type(name, given.held))
             if samples != declared and x.shape[:1] == (samples,):
                 filling = [(0, -samples % declared)] + [(0, 0)] * (x.held.ndim - 1)
                 x = x.holding(stack.stand_in(F.pad(x.held, filling)))
@@ -102,6 +114,52 @@ class OnnxModel(ImportedModel):
                 for x in results
             ]
         return results
+
+    def _in_declared_type(self, name: str, x: Tensor) -> Tensor:
+        """An input as the integers that the file takes, if it does. Samples arrive as floats."""
+        dtype = self.integer_inputs.get(name, x.dtype)
+        if dtype is x.dtype:
+            return x
+        converted = x.astype(dtype)
+        problem = (
+            f"{self.path} takes {name} as {dtype}, but a value is a fraction or outside that "
+            "type's range. Give it whole numbers, with no augmentation that changes them."
+        )
+        require(converted.astype(x.dtype) == x, lambda _: Refused(problem))
+        return converted
+
+    def _find_repeats(self, inputs: Mapping[str, Blob], declared: int) -> None:
+        """Trace one batch of the ``declared`` size, to see which values belong to which sample."""
+        stand_ins, batches = {}, []
+        for name, x in inputs.items():
+            is_batch = self.input_shapes[name][:1] == (declared,)
+            shape = (declared, *x.held.shape[1:]) if is_batch else x.held.shape
+            stand_ins[name] = x.holding(placeholder(shape, x.held.dtype))
+            if is_batch and all(shape):
+                batches.append(stand_ins[name].held.node)
+        self._repeats = {}
+        try:
+            with dry_run():
+                outputs = [x.held.node for x in self._run(stand_ins, self.output_names)]
+        finally:
+            self._repeats = None
+        found = repeated_for_samples(batches, outputs)
+        self._repeats = {self._names[x]: found[x] for x in found.keys() & self._names.keys()}
+
+    def _with_tied_repeats(self) -> dict[str, Blob | Array]:
+        """The initializers, for one pass."""
+        values = dict(self._stored)
+        for name, repeat in (self._repeats or {}).items():
+            blob = as_blob(values[name])
+            if context().training and not repeat.is_equal and blob.held not in self._frozen:
+                shown = next(key for key, x in self.weights.items() if x is blob.held)
+                raise ShapeError(
+                    f"{self.path} has other values in {shown} for each sample of its fixed batch, "
+                    "so training would depend on a sample's place. Export it with a batch size "
+                    f"that is free, or freeze {shown}."
+                )
+            values[name] = blob.holding(tied(blob.held, repeat.axis))
+        return values
 
     def _run_layer(self, name: str, current: Pass) -> None:
         step = self._steps[name]

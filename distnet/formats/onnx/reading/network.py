@@ -42,3 +42,5 @@ class Network:
     outputs: tuple[str, ...]
     initializers: dict[str, Array]
     steps: list[Step]
+    is_buffer: dict[str, bool]
+    """For the initializers of which the file says whether they were parameters."""

@@ -12,6 +12,7 @@ from distnet.errors import Refused
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.names import Names
 from distnet.formats.onnx.operators.table import MOST_CONSTANT_ELEMENTS, Form
+from distnet.formats.onnx.reading.buffers import hides_scores, looks_like_buffer
 from distnet.formats.onnx.reading.network import Network, Step
 from distnet.graph.node import Array
 from distnet.tensor.variable import Parameter, Variable
@@ -32,6 +33,8 @@ class State:
     variables: dict[str, Variable]
     values: dict[str, Blob | Array]
     """Each initializer under the name that steps read it by: a variable, or else a constant."""
+    frozen: frozenset[Variable]
+    """The variables that were buffers, such as masks, in the model that was exported."""
 
 
 def state_of(network: Network) -> State:
@@ -40,6 +43,7 @@ def state_of(network: Network) -> State:
     layers: dict[str, Step] = {}
     variables: dict[str, Variable] = {}
     values: dict[str, Blob | Array] = dict(arrays)
+    frozen = set()
     taken = Names()
     for step in steps:
         own = {x: form for x, form in step.reads() if x in trained and values[x] is arrays[x]}
@@ -49,7 +53,9 @@ def state_of(network: Network) -> State:
             values[name] = blob = _variable(arrays[name], form)
             assert isinstance(blob.held, Variable)
             variables[taken.claim(_variable_name(name, form, step, layer))] = blob.held
-    return State(layers, variables, values)
+            if _is_buffer(arrays[name], form, network.is_buffer.get(name)):
+                frozen.add(blob.held)
+    return State(layers, variables, values, frozenset(frozen))
 
 
 def _untangled(network: Network) -> tuple[list[Step], dict[str, Array]]:
@@ -128,6 +134,15 @@ def _is_setting(array: Array) -> bool:
     if array.size <= 1:
         return True
     return bool(array.min() <= HIDING and np.all((array == 0) | (array <= HIDING)))
+
+
+def _is_buffer(array: Array, form: Form | None, as_stated: bool | None) -> bool:
+    """Whether an initializer that could train should not. Statistics follow their own rule."""
+    if form is Form.STATISTIC or not array.size:
+        return False
+    if as_stated is not None:
+        return as_stated or (form not in WEIGHTS and hides_scores(array))
+    return form not in WEIGHTS and (hides_scores(array) or looks_like_buffer(array))
 
 
 def _variable(array: Array, form: Form | None) -> Blob:
