@@ -41,11 +41,22 @@ class Description:
     """How the reader turns files into inputs, in JSON's types."""
     patch: Shape = ()
     """The lengths of the window through which a model sees an input, unless it sees the whole."""
+    has_unlabelled: bool = False
+    """Whether masks may hold the number `classes`, at places that count in no loss or score."""
+    ignored_class: int | None = None
+    """The class that training's ``loss.ignore_label`` named, which is never predicted."""
 
     @property
     def classes(self) -> int:
         """The number of a model's outputs for a sample, or for each place of it."""
         return len(self.class_names)
+
+    @property
+    def label_values(self) -> tuple[str, ...]:
+        """What stands for each class in the files."""
+        # A known data set or an imported model has no recipe, and its labels count from 0.
+        counted = map(str, range(self.classes))
+        return tuple(self.recipe.get("values", self.class_names) if self.recipe else counted)
 
     def as_json(self) -> dict[str, Any]:
         return {**vars(self), "mean": self.mean.tolist(), "std": self.std.tolist()}
@@ -62,4 +73,6 @@ class Description:
             target_std=tuple(stored.get("target_std", ())),
             recipe=stored.get("recipe", {}),
             patch=tuple(stored.get("patch", ())),
+            has_unlabelled=stored.get("has_unlabelled", False),
+            ignored_class=stored.get("ignored_class"),
         )

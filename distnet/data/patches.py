@@ -35,10 +35,15 @@ def patches_to_cover(samples: Samples, patch: Shape) -> int:
 
 
 class RandomCorners:
-    """Places patches. The share ``foreground`` is centred on a class other than 0, any alike."""
+    """Places patches. The share ``foreground`` is centred on a class other than 0, any alike.
 
-    def __init__(self, masks: Samples | None, patch: Shape, foreground: float) -> None:
-        self._masks = masks
+    The places of masks that hold ``unlabelled`` are of no class.
+    """
+
+    def __init__(
+        self, masks: Samples | None, patch: Shape, foreground: float, unlabelled: int = 0
+    ) -> None:
+        self._masks, self._unlabelled = masks, unlabelled
         self._patch = np.array(patch)
         self._foreground = foreground
         self._points: dict[int, list[Array]] = {}
@@ -48,14 +53,14 @@ class RandomCorners:
         corner = random.integers(last + 1)
         if self._masks is not None and random.random() < self._foreground:
             if row not in self._points:
-                self._points[row] = _foreground_points(self._masks, row)
+                self._points[row] = _foreground_points(self._masks, row, self._unlabelled)
             if classes := self._points[row]:
                 centre = random.choice(classes[random.integers(len(classes))])
                 corner = np.clip(centre - self._patch // 2, 0, last)
         return tuple(corner.tolist())
 
 
-def _foreground_points(masks: Samples, row: int) -> list[Array]:
+def _foreground_points(masks: Samples, row: int, unlabelled: int) -> list[Array]:
     """For each class that the mask has, some of its places, evenly spread. It is read in slabs."""
     shape = masks.shape_of(row)
     slice_places = math.prod(shape[1:])
@@ -64,7 +69,7 @@ def _foreground_points(masks: Samples, row: int) -> list[Array]:
     for first in range(0, shape[0], thickness):
         window = slice(first, min(first + thickness, shape[0])), *map(slice, shape[1:])
         slab = masks.read(row, window).ravel()
-        places = np.flatnonzero(slab > 0)
+        places = np.flatnonzero((slab > 0) & (slab != unlabelled))
         labels = slab[places]
         for label in np.unique(labels).tolist():
             chosen = _spread(places[labels == label]) + first * slice_places

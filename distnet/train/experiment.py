@@ -30,6 +30,7 @@ from distnet.train import checksums
 from distnet.train.config import Config, load_config
 from distnet.train.config.loading import PACKAGE, Source
 from distnet.train.fitting import fits_on, fitted, model_shape, sampler_for, with_patches
+from distnet.train.ignoring import for_training
 from distnet.train.normalization import normalized_for
 from distnet.train.pretrained import Pretrained, start_from
 from distnet.train.uniformity import require_uniform
@@ -117,6 +118,7 @@ def _assemble(
     config: Config, ranks: comm.Communicator, device: Device, dataset: Dataset, model: Module | None
 ) -> Experiment:
     config, dataset = fitted(config, dataset.description), with_patches(config, dataset)
+    dataset = for_training(config.loss, dataset)
     train, sampler = config.train, sampler_for(config, dataset)
     if train.batch_size < ranks.size:
         config.refuse(

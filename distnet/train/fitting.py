@@ -73,7 +73,12 @@ def with_patches(config: Config, dataset: Dataset, default: Shape = ()) -> Datas
             "data.patch",
             f"data.patch needs a length for each of the samples' {len(lengths)} spatial axes.",
         )
-    return replace(dataset, description=replace(dataset.description, patch=tuple(patch)))
+    description = replace(dataset.description, patch=tuple(patch))
+    # Version 1 pads a mask with class 0.
+    is_padded = any(length < size for length, size in zip(lengths, patch, strict=True))
+    if is_padded and description.target == "mask" and description.recipe.get("version", 1) > 1:
+        description = replace(description, has_unlabelled=True)
+    return replace(dataset, description=description)
 
 
 def sampler_for(config: Config, dataset: Dataset) -> Sampler:

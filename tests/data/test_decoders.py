@@ -12,7 +12,9 @@ import psutil
 import pytest
 
 from distnet.data.files.pictures import decoders
-from distnet.data.files.pictures.images import Images, fit_image, open_image
+from distnet.data.files.pictures.fitting import fit_image
+from distnet.data.files.pictures.headers import open_image
+from distnet.data.files.pictures.images import Images
 from distnet.data.reading import Readers
 from distnet.data.samples import LONGEST_RUN, BadSample
 
@@ -51,7 +53,7 @@ def read(monkeypatch):
 @pytest.mark.parametrize("target", ["class", "mask"])
 def test_a_process_gives_the_same_pixels(paths, read, target, monkeypatch):
     wanted = [fit_image(open_image(path), SHAPE, whole=target == "mask") for path in paths]
-    monkeypatch.delattr("distnet.data.files.pictures.images.fit_image")
+    monkeypatch.delattr("distnet.data.files.pictures.fitting.fit_image")
     found, processes = read(Images(paths, {"shape": SHAPE, "target": target}))
     assert len(processes) == 1
     np.testing.assert_array_equal(found, wanted)

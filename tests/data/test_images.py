@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 from distnet.data import SOURCES
 from distnet.data.description import Description
 from distnet.data.files import from_files, mask_file, read_inputs
-from distnet.data.files.pictures import images
+from distnet.data.files.pictures import headers, images
 from distnet.data.samples import BadSample
 from distnet.errors import Refused
 
@@ -146,8 +146,8 @@ def test_opening_decodes_a_bounded_number_of_images(photos, monkeypatch):
     opened = []
     monkeypatch.setattr(images, "SURVEYED_IMAGES", 2)
     monkeypatch.setattr("distnet.data.files.statistics.MOST_SAMPLES", 3)
-    read = images.read_bytes
-    monkeypatch.setattr(images, "read_bytes", lambda path: opened.append(path) or read(path))
+    read = headers.read_bytes
+    monkeypatch.setattr(headers, "read_bytes", lambda path: opened.append(path) or read(path))
     from_files(path=photos)
     assert len(opened) == 5
 
@@ -163,7 +163,7 @@ def test_a_broken_image_is_named(length, photos, here):
 
 def test_an_image_past_the_limit_is_refused_undecoded(save_image, monkeypatch):
     save_image("a.png", PHOTO)
-    monkeypatch.setattr(images, "MOST_PIXELS", 79)
+    monkeypatch.setattr(headers, "MAX_PIXELS", 79)
     with pytest.raises(BadSample, match="10 × 8 pixels, and the limit is 79"):
         read_inputs(["a.png"], model_for(8, 8, 3)).read(0)
 

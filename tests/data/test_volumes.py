@@ -84,8 +84,10 @@ def test_numbered_volumes_in_class_folders_are_scaled_as_their_headers_say(here)
 @pytest.mark.parametrize(
     ("values", "affine", "message"),
     [
-        (np.zeros((5, 6, 7)), AFFINE, r"case_1.nii.gz has shape \(5, 6, 7\), but .* \(5, 7, 7\)"),
-        (np.zeros((5, 7, 7)), np.eye(4), r"case_1.nii.gz point to RAS, but .* to ALS"),
+        (np.zeros((5, 6, 7)), AFFINE, r"case_1.nii.gz has shape \(5, 6, 7\) .* \(5, 7, 7\)"),
+        (np.zeros((5, 7, 7)), np.eye(4), r"case_1.nii.gz has shape .* in RAS, but .* in ALS"),
+        (np.zeros((5, 7, 7)), AFFINE @ np.diag([1, 1, 2, 1]), r"another grid .* 6.0 voxels apart"),
+        (np.zeros((5, 7, 7)), AFFINE + 3 * np.eye(4, k=3), r"another grid .* 1.5 voxels apart"),
         (np.zeros((5, 7, 7, 2)), AFFINE, r"case_1.nii.gz has 2 channels"),
     ],
 )

@@ -11,7 +11,7 @@ from distnet.data.files.arrays.layout import any_size, fits
 from distnet.data.files.coding import Classes, Coding, learn_coding
 from distnet.data.files.holdout import hold_out, strata_of
 from distnet.data.files.labels import Labels, read_labels
-from distnet.data.files.masks import CodedMasks, learn_mask_coding
+from distnet.data.files.masks import coded_masks, learn_mask_coding
 from distnet.data.files.source import VERSION, Recipe, Source
 from distnet.data.files.statistics import measure
 from distnet.data.samples import Samples, as_samples, common_shape
@@ -41,11 +41,14 @@ def assemble(
     learned = known or source.description
     if learned:
         coding = _learned_coding(learned, classes)
-    elif labels is None:
-        masks = source.masks(recipe).subset(train_rows)
-        coding = learn_mask_coding(masks, classes or source.classes)
     else:
-        coding = learn_coding(labels, train_rows, classes or source.classes)
+        named = classes or source.classes
+        if labels is None:
+            coding = learn_mask_coding(source, recipe, train_rows, named)
+        else:
+            coding = learn_coding(labels, train_rows, named)
+        # The key says what each label means, whatever the files call it.
+        coding = replace(coding, by_name=version > 1 and not classes)
 
     inputs = fitting_inputs(source, recipe, coding.target)
     train = Split(inputs.subset(train_rows), _encode(source, labels, coding, recipe, train_rows))
@@ -58,11 +61,12 @@ def assemble(
             val_rows = np.flatnonzero(source.held_out)
     held_out = Split(inputs.subset(val_rows), _encode(source, labels, coding, recipe, val_rows))
 
-    if known:
-        return Dataset(name, train, held_out, replace(known, shape=inputs.shape))
     description = learned or _describe(train, coding, recipe)
-    shape = common_shape([description.shape, inputs.shape])
-    return Dataset(name, train, held_out, replace(description, shape=shape))
+    shape = inputs.shape if known else common_shape([description.shape, inputs.shape])
+    is_marked = source.description.has_unlabelled if source.description else bool(source.ignored)
+    has_unlabelled = description.has_unlabelled or is_marked
+    description = replace(description, shape=shape, has_unlabelled=has_unlabelled)
+    return Dataset(name, train, held_out, description)
 
 
 def recipe_of(known: Description) -> Recipe:
@@ -127,24 +131,16 @@ def _encode(
 ) -> Array | Samples:
     if labels is not None:
         return coding.encode(source, labels, rows)
-    outputs = coding.outputs()
-    if source.description:
-        by_name = coding.outputs(by_name=True)
-        names = source.description.class_names
-        if unseen := [name for name in names if name not in by_name]:
-            raise coding.unseen(source.place(0), unseen[0])
-        outputs = {str(number): by_name[name] for number, name in enumerate(names)}
-    return CodedMasks(source.masks(recipe), outputs, len(coding.names)).subset(rows)
+    return coded_masks(source, coding, recipe).subset(rows)
 
 
 def _describe(train: Split, coding: Coding, recipe: Recipe) -> Description:
     inputs = as_samples(train.inputs)
-    if coding.values != coding.names:
-        recipe = {**recipe, "values": list(coding.values)}
+    recipe = {**recipe, **coding.as_recipe()}
     mean, std = measure(inputs)
     description = Description(inputs.shape, coding.names, mean, std, coding.target, recipe=recipe)
     if coding.target != "number":
-        return description
+        return replace(description, has_unlabelled=bool(coding.ignored))
     numbers = np.asarray(train.labels, np.float64)
     return replace(
         description,

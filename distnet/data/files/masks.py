@@ -1,18 +1,24 @@
 """From the values in masks to class numbers."""
 
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
 import numpy as np
 
 from distnet.data.files.coding import Classes, Coding
-from distnet.data.files.source import listed
+from distnet.data.files.source import Recipe, Source, listed
 from distnet.data.files.statistics import survey
 from distnet.data.samples import BadSample, Samples, Window
 from distnet.errors import Refused
 from distnet.graph.node import Array, Shape
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 SURVEYED_VALUES = 2**27
 COLOUR = 1 << 24
 """In a mask, a colour that is not a grey is this plus its 24 bits."""
+# Pascal VOC marks borders and difficult objects as void, with its palette's last entry.
+VOID, VOID_COLOUR = 255, "e0e0c0"
+VOC_CLASSES = 20
 
 
 def value_text(value: int) -> str:
@@ -51,27 +57,68 @@ def plain_mask(values: Array, place: str) -> Array:
     return values.argmax(axis=-1).astype(np.int32)
 
 
-def learn_mask_coding(masks: Samples, classes: Classes) -> Coding:
+def learn_mask_coding(source: Source, recipe: Recipe, rows: Array, classes: Classes) -> Coding:
     """The outputs for the values that ``classes`` maps to names, or else for those in a survey."""
-    if classes and isinstance(classes, dict):
-        for value in classes:
-            if text_value(str(value)) is None:
-                raise Refused(
-                    f"{value}, in data.classes, is not a value that a mask can hold. Give the "
-                    "name of each number or colour, as in {0: sky, 255: sea}."
-                )
-        return Coding.naming("mask", (), classes)
+    if classes and isinstance(classes, Mapping):
+        seen = list(map(_listed_value, classes))
+        # To list a value is to make it a class.
+        ignored = [x for x in _ignored_values(source, recipe, seen) if text_value(x) not in seen]
+        return replace(Coding.naming("mask", (), classes), ignored=tuple(ignored))
+    surveyed = surveyed_values(source.masks(recipe).subset(rows))
+    seen = sorted(set().union(*(values for _, values in surveyed)))
+    ignored = _ignored_values(source, recipe, seen)
+    texts = [text for text in map(value_text, seen) if text not in ignored]
+    return replace(Coding.naming("mask", texts, classes), ignored=tuple(ignored))
+
+
+def surveyed_values(masks: Samples) -> Iterator[tuple[int, set[int]]]:
+    """The row of each mask in a survey, and the values in it."""
     seen: set[int] = set()
-    for row in survey(masks, SURVEYED_VALUES):
+    for row in survey(masks, SURVEYED_VALUES).tolist():
         mask = masks.read(row).ravel(order="K")
         # Masks are mostly runs of one value, and only the starts of those need sorting.
-        seen.update(np.unique(mask[1:][mask[1:] != mask[:-1]]).tolist(), mask[:1].tolist())
-        if len(seen) > MOST_CLASSES:
+        values = {*np.unique(mask[1:][mask[1:] != mask[:-1]]).tolist(), *mask[:1].tolist()}
+        seen |= values
+        if len(seen) > MAX_CLASSES:
             raise Refused(
-                f"{masks.place(row)} takes the masks past the limit of {MOST_CLASSES:,} classes. "
+                f"{masks.place(row)} takes the masks past the limit of {MAX_CLASSES:,} classes. "
                 "A mask holds one value or colour for each class, with no smoothing."
             )
-    return Coding.naming("mask", [value_text(value) for value in sorted(seen)], classes)
+        yield row, values
+
+
+def coded_masks(source: Source, coding: Coding, recipe: Recipe) -> Samples:
+    """A source's masks as class numbers. An unlabelled place has the number after the last."""
+    classes = len(coding.names)
+    if packed := source.description:
+        by_name = coding.outputs(source, ())
+        if unseen := [name for name in packed.class_names if name not in by_name]:
+            raise coding.unseen(source.place(0), unseen[0])
+        outputs = {str(number): by_name[name] for number, name in enumerate(packed.class_names)}
+        unlabelled = [str(packed.classes)] if packed.has_unlabelled else []
+    else:
+        counted = list(map(str, range(len(source.classes))))
+        outputs, own = coding.outputs(source, counted), coding.own_names(source, counted)
+        unlabelled = [*source.ignored, *(value for value in coding.ignored if value not in own)]
+    return CodedMasks(source.masks(recipe), dict.fromkeys(unlabelled, classes) | outputs, classes)
+
+
+def _listed_value(key: object) -> int:
+    if (value := text_value(str(key))) is None:
+        raise Refused(
+            f"{key}, in data.classes, is not a value that a mask can hold. Give the "
+            "name of each number or colour, as in {0: sky, 255: sea}."
+        )
+    return value
+
+
+def _ignored_values(source: Source, recipe: Recipe, seen: Collection[int]) -> list[str]:
+    """The values that the files mark as unlabelled: by name, or by VOC's layout or palette."""
+    if not source.is_voc and recipe.get("palette", "")[6 * VOID :] != VOID_COLOUR:
+        return list(source.ignored)
+    # In black and white, or among greys that are spread out to be seen, 255 is a class.
+    has_numbers = any(0 < value <= VOC_CLASSES for value in seen)
+    return [*source.ignored, *[str(VOID)] * has_numbers, f"#{VOID_COLOUR}"]
 
 
 class CodedMasks(Samples):
@@ -79,7 +126,7 @@ class CodedMasks(Samples):
 
     def __init__(self, masks: Samples, outputs: dict[str, int], classes: int) -> None:
         self._masks = masks
-        self.shape, self.dtype = masks.shape, np.dtype(np.uint8 if classes <= 256 else np.int32)
+        self.shape, self.dtype = masks.shape, np.dtype(np.uint8 if classes < 256 else np.int32)
         by_value = {text_value(text): output for text, output in outputs.items()}
         values = sorted(value for value in by_value if value is not None)
         self._values = np.array(values, np.int64)

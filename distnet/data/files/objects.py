@@ -1,5 +1,6 @@
 """A data set that is a Python object, such as one made for PyTorch."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from distnet.errors import Refused
 from distnet.graph.node import Array, Shape
 
 CHECKED_LABELS = 16
+SURVEYED_MASKS = 256
 
 
 class Pairs(Protocol):
@@ -58,6 +60,14 @@ class Objects(Source):
         self._pairs, self._name, self._keys = pairs, name, keys
         if isinstance(classes := getattr(pairs, "classes", None), list | tuple):
             self.classes = list(map(str, classes))
+        # torchvision's folders may have numbers for names, which are not their labels.
+        if (
+            isinstance(numbers := getattr(pairs, "class_to_idx", None), Mapping)
+            and keys.version > 1
+        ):
+            self.classes = {
+                str(numbers[x]): str(x) for x in sorted(numbers, key=numbers.__getitem__)
+            }
         self.first = self.pair(0)
         self.shapes: list[Shape] = []
         if keys.target == "mask" or sum(length > 1 for length in self.first[1].shape) > 1:
@@ -72,12 +82,21 @@ class Objects(Source):
     def place(self, row: int) -> str:
         return f"{self._name}[{row}]"
 
-    def pair(self, row: int) -> tuple[Array, Array]:
+    def pair(self, row: int, recipe: Recipe | None = None) -> tuple[Array, Array]:
+        """A sample as arrays. A mask that is a Pillow image is decoded by ``recipe``."""
+        sample, label = self._given(row)
         with reading(self.place(row)):
-            pair = self._pairs[int(row)]
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise BadSample(f"{self.place(row)} should be a pair of an input and a label.")
-            return _as_array(pair[0], is_input=True), _as_array(pair[1], is_input=False)
+            if _is_image(sample):
+                from distnet.data.files.pictures.fitting import fit_image
+                from distnet.data.files.pictures.headers import is_grey
+
+                shape = 0, 0, 1 if is_grey(sample) else 3
+                sample = fit_image(sample, shape, deep=self._keys.version > 1)
+            if _is_image(label):
+                from distnet.data.files.pictures.palettes import MaskColours
+
+                label = MaskColours.of(recipe or {}).values(label, self.place(row))
+            return _as_array(sample), _as_array(label)
 
     def learn(self, rows: Array) -> Recipe:
         sample, label = self.first
@@ -86,17 +105,28 @@ class Objects(Source):
             self.place(0), sample.shape, label.shape if self.shapes else None, is_bytes
         )
         samples = _Inputs(self, channels)
-        return {
-            "shape": list(samples.shape),
-            "channels": channels,
-            "white": white_of(samples, rows),
-        }
+        recipe: dict[str, Any] = {"shape": list(samples.shape), "channels": channels}
+        given_sample, given_label = self._given(0)
+        if _is_image(given_label) and self._keys.version > 1:
+            from distnet.data.files.pictures.palettes import learn_palette
+
+            recipe |= learn_palette(self._given(row)[1] for row in spread(rows, SURVEYED_MASKS))
+        if _is_image(given_sample) and not is_bytes:
+            return recipe | {"white": 255, "deep": True}
+        return recipe | {"white": white_of(samples, rows)}
 
     def inputs(self, recipe: Recipe) -> Samples:
         return _Inputs(self, self._channels(recipe))
 
     def masks(self, recipe: Recipe) -> Samples:
-        return _Masks(self, self._channels(recipe))
+        return _Masks(self, self._channels(recipe), recipe)
+
+    def _given(self, row: int) -> tuple[Any, Any]:
+        with reading(self.place(row)):
+            pair = self._pairs[int(row)]
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise BadSample(f"{self.place(row)} should be a pair of an input and a label.")
+        return pair[0], pair[1]
 
     def _channels(self, recipe: Recipe) -> layout.Channels:
         usual = layout.given_channels(self._keys.channels) or recipe.get("channels")
@@ -105,7 +135,7 @@ class Objects(Source):
     def _all_labels(self) -> Array:
         rows = np.arange(len(self))
         try:
-            targets = _as_array(getattr(self._pairs, "targets", ()), is_input=False)
+            targets = _as_array(getattr(self._pairs, "targets", ()))
         except ValueError:
             # Lists of differing lengths are not the pairs' labels.
             targets = np.empty(0)
@@ -151,25 +181,24 @@ class _Inputs(Samples):
 
 
 class _Masks(_Inputs):
-    def __init__(self, source: Objects, channels: layout.Channels) -> None:
+    def __init__(self, source: Objects, channels: layout.Channels, recipe: Recipe) -> None:
         super().__init__(source, channels)
+        self._recipe = recipe
         self._shapes = [shape[:-1] for shape in self._shapes]
         self.shape, self.dtype = self.shape[:-1], np.dtype(np.int32)
 
     def read(self, row: int, window: Window = ()) -> Array:
-        mask, wanted = self._source.pair(row)[1], self.shape_of(row)
+        mask, wanted = self._source.pair(row, self._recipe)[1], self.shape_of(row)
         if (channels := layout.mask_channels(mask.shape, wanted)) is None:
             raise BadSample(f"{self.place(row)} has a mask of shape {mask.shape}, not {wanted}.")
         return plain_mask(layout.channels_last(mask, channels)[window], self.place(row))
 
 
-def _as_array(value: Any, is_input: bool) -> Array:
-    if hasattr(value, "getbands"):
-        from distnet.data.files.pictures.images import fit_image, is_grey, mask_values
+def _is_image(value: Any) -> bool:
+    return hasattr(value, "getbands")
 
-        if is_input:
-            return fit_image(value, (0, 0, 1 if is_grey(value) else 3))
-        return mask_values(value, "A mask")
+
+def _as_array(value: Any) -> Array:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
     return np.asarray(value.numpy() if hasattr(value, "numpy") else value)

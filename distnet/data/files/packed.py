@@ -70,6 +70,12 @@ class Packed(Source):
                 f"{self._path} was packed with other categories or fill values than the model "
                 "learned. Give the table itself."
             )
+        own, wanted = self.description.recipe.get("axes"), recipe.get("axes")
+        if own and wanted and own != wanted:
+            raise Refused(
+                f"The volumes in {self._path} were packed as {own}, but the model takes them as "
+                f"{wanted}. Give the NIfTI files themselves."
+            )
         return self._inputs()
 
     def masks(self, recipe: Recipe) -> Samples:

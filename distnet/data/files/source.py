@@ -73,6 +73,10 @@ class Source(ABC):
     """The target, where the layout of the files decides it."""
     classes: Mapping[str, str] | Sequence[str] = ()
     """Each class's name by the label that stands for it, where the files say so."""
+    ignored: tuple[str, ...] = ()
+    """The values in masks that the files declare to mean unlabelled."""
+    is_voc: bool = False
+    """Whether the files lie as those of Pascal VOC do, whose masks have a value for void."""
     groups: Array | None = None
     held_out: Array | None = None
     """True for the samples of the files' own validation part, if they have one."""

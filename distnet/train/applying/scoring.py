@@ -20,6 +20,7 @@ from distnet.train.config.data_section import FILES, Data
 from distnet.train.evaluation import Evaluation, Scores
 from distnet.train.experiment import refusing_bad_shapes
 from distnet.train.fitting import fitted, with_patches
+from distnet.train.ignoring import with_one_ignored_label
 from distnet.train.logs import tell
 from distnet.train.saved import Saved, open_model
 from distnet.train.tables import score_text, table
@@ -81,6 +82,7 @@ def assess(
             config = config_of(saved, overrides)
             dataset = _labelled_data(saved, config)
             config = fitted(config, dataset.description)
+            dataset = with_one_ignored_label(config.loss, dataset)
             share = math.ceil(len(dataset.val) / ranks.size)
             predictor = predictor_for(saved, config, dataset.description, share)
             with refusing_bad_shapes(config):

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distnet.data.files.locations import reading
+from distnet.data.files.pictures.fitting import Fitting
 from distnet.data.samples import RUN_BYTES, BadSample
 from distnet.graph.node import Array
 
@@ -41,8 +41,8 @@ class Decoders(threading.local):
         self._asked = 0
         self._decoder: _Decoder | None = None
 
-    def decode(self, paths: Sequence[str], whole: bool, out: Array) -> bool:
-        """Put local files' `fit_image` in ``out``, or leave them and their errors to the caller."""
+    def decode(self, paths: Sequence[str], fitting: Fitting, out: Array) -> bool:
+        """Decode local files into ``out``, or leave them and their errors to the caller."""
         # Larger images spend so long in Pillow's own code that threads do as well.
         if out.nbytes > RUN_BYTES or threading.current_thread() is threading.main_thread():
             return False
@@ -50,7 +50,7 @@ class Decoders(threading.local):
         try:
             if self._decoder is None and self._asked >= WORTH_A_PROCESS:
                 self._decoder = _Decoder()
-            return self._decoder is not None and self._decoder.decode(paths, whole, out)
+            return self._decoder is not None and self._decoder.decode(paths, fitting, out)
         except OSError:
             # Slurm's warning of a time limit, for one, ends it.
             self._decoder, self._asked = None, 0
@@ -76,10 +76,10 @@ class _Decoder:
             )
         weakref.finalize(self, _end, self._process)
 
-    def decode(self, paths: Sequence[str], whole: bool, out: Array) -> bool:
+    def decode(self, paths: Sequence[str], fitting: Fitting, out: Array) -> bool:
         requests, verdicts = self._process.stdin, self._process.stdout
         assert requests and verdicts
-        pickle.dump((os.fspath(Path.cwd()), paths, out.shape, whole), requests)
+        pickle.dump((os.fspath(Path.cwd()), paths, out.shape, out.dtype, fitting), requests)
         if not (verdict := verdicts.read(1)):
             raise BrokenPipeError
         # Unlike NumPy, a memoryview copies without letting go of the interpreter's lock.
@@ -94,20 +94,16 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 def serve(descriptor: int) -> None:
     """Decode into that file what the standard input asks for, until the rank is gone."""
-    from distnet.data.files.pictures.images import fit_image, open_image
-
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     shared = mmap.mmap(descriptor, 0)
     while True:
         try:
-            folder, paths, shape, whole = pickle.load(sys.stdin.buffer)
+            folder, paths, shape, dtype, fitting = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
         verdict = NOT_DECODED
         with suppress(BadSample):
-            for path, pixels in zip(paths, np.ndarray(shape, np.uint8, shared), strict=True):
-                with reading(path):
-                    image = open_image(os.fspath(Path(folder, path)))
-                    pixels[...] = fit_image(image, pixels.shape, whole=whole)
+            located = [os.fspath(Path(folder, path)) for path in paths]
+            fitting.decode(located, np.ndarray(shape, dtype, shared))
             verdict = DECODED
         os.write(sys.stdout.fileno(), verdict)

@@ -11,6 +11,7 @@ import numpy as np
 
 from distnet.data.files.locations import exists, is_web, join, read_bytes, reading
 from distnet.data.files.parts import PARTS, choose_parts, held_out_samples
+from distnet.data.files.pictures import voc
 from distnet.data.files.pictures.pairs import gather_channels, mask_folders, pair_masks
 from distnet.data.files.pictures.source import Pictures
 from distnet.data.files.source import NAMING_KEYS, Keys
@@ -36,25 +37,35 @@ def open_folders(folders: Mapping[str, Sequence[str]], keys: Keys) -> Pictures:
     keys.refuse_others("a folder", *NAMING_KEYS, "size", "channels")
     found: list[Found] = []
     more_channels: dict[str, list[str]] = {}
-    has_masks = False
+    has_masks, voc_root = False, None
     for folder, names in folders.items():
         if pair := mask_folders(folder, names, keys):
-            has_masks = True
-            for image, mask in pair_masks(folder, names, *pair).items():
+            has_masks, pairs = True, pair_masks(folder, names, *pair)
+            listed: dict[str, str | None] = {}
+            if voc.is_voc(*pair) and keys.version > 1 and pairs:
+                images = [image[0] for image in pairs]
+                listed = voc.listed_parts(folder, images, *pair)
+                voc_root = voc_root or join(folder, voc.root_of(images[0], pair[0]))
+            for image, mask in pairs.items():
                 path = join(folder, image[0])
                 part = next(filter(None, map(_part, image[0].split("/")[:-1])), None)
-                found.append(Found(path, image[0], part, join(folder, mask)))
+                found.append(Found(path, image[0], listed.get(image[0], part), join(folder, mask)))
                 more_channels[path] = [join(folder, name) for name in image[1:]]
         else:
             found += _by_class(folder, names, is_class=len(folders) > 1)
 
+    if not found:
+        raise Refused(f"No image in {next(iter(folders))} has a mask of its name.")
     parts = choose_parts({file.part for file in found})
     found = [file for file in found if file.part in parts]
     labels = [file.label for file in found]
     source = Pictures([file.path for file in found], keys, labels if has_masks else ())
     source.more_channels = more_channels
-    if has_masks:
-        source.classes = _named_classes(join(next(iter(folders)), "dataset.json"))
+    if voc_root is not None:
+        source.classes, source.is_voc = voc.class_names(voc_root), True
+    elif has_masks:
+        path = join(next(iter(folders)), "dataset.json")
+        source.classes, source.ignored = _named_classes(path, keys.version)
     else:
         source.labels, source.target = np.array(labels, object), "class"
     source.held_out = held_out_samples([parts[file.part] for file in found])
@@ -79,9 +90,10 @@ def _unlabelled(folders: Mapping[str, Sequence[str]], keys: Keys) -> Pictures:
     paths = []
     for folder, names in folders.items():
         pair = mask_folders(folder, names, keys) if keys.target == "mask" else None
-        paths += [
-            join(folder, name) for name in names if not pair or pair[1] not in name.split("/")
-        ]
+        if pair and voc.is_voc(*pair):
+            paths += [join(folder, name) for name in names if pair[0] in name.split("/")]
+        else:
+            paths += [join(folder, x) for x in names if not pair or pair[1] not in x.split("/")]
     return open_loose(paths, keys)
 
 
@@ -130,17 +142,20 @@ def _groups(found: Sequence[Found], pattern: str) -> Array:
     return np.array(groups)
 
 
-def _named_classes(path: str) -> dict[str, str]:
-    """The names in a dataset.json of the Medical Segmentation Decathlon or of nnU-Net."""
+def _named_classes(path: str, version: int) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The classes and the ignored value in a dataset.json of nnU-Net or of the Decathlon."""
     if not exists(path):
-        return {}
+        return {}, ()
     with reading(path, "JSON"):
         labels = json.loads(read_bytes(path)).get("labels", {})
         if not isinstance(labels, dict):
-            return {}
+            return {}, ()
         if not all(key.isdecimal() for key in labels):
             labels = {str(value): name for name, value in labels.items()}
+        # In version 1 it is a class like the others.
+        ignored = tuple(value for value in labels if labels[value] == "ignore" and version > 1)
         # nnU-Net's regions are lists of values, which name no single class.
         if not all(key.isdecimal() for key in labels):
-            return {}
-        return {value: str(labels[value]) for value in sorted(labels, key=int)}
+            return {}, ignored
+        values = sorted(labels.keys() - ignored, key=int)
+        return {value: str(labels[value]) for value in values}, ignored

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from distnet.data.files.locations import join, stem_and_suffix
+from distnet.data.files.pictures import voc
 from distnet.data.files.source import Keys, listed
 from distnet.errors import Refused
 
@@ -11,6 +12,8 @@ IMAGE_FOLDER = re.compile(r"(images?|imgs?|volumes?|scans?|inputs?)(tr)?|jpegima
 MASK_FOLDER = re.compile(
     r"(masks?|labels?|annotations?|segmentations?|segs?|targets?|gt)(tr)?|segmentationclass", re.I
 )
+# Some versions of labelme keep arrays in SegmentationClass. Version 1 does not know their masks.
+LABELME_FOLDER = "SegmentationClassPNG"
 # What people add to a name to say which of the pair it is.
 ROLE = re.compile(
     r"[-_. ](mask|seg|segmentation|label|gt|image|img|volume)$"
@@ -35,8 +38,12 @@ def mask_folders(folder: str, names: Sequence[str], keys: Keys) -> tuple[str, st
             )
         chosen.append(matches)
     images, masks = chosen
+    if not masks and LABELME_FOLDER in present and keys.version > 1:
+        masks = [LABELME_FOLDER]
     if not images or not masks:
-        if keys.labelled and (keys.inputs or keys.labels or keys.target == "mask"):
+        has_voc_images = voc.IMAGES in map(str.lower, images) and keys.version > 1
+        wants_masks = keys.inputs or keys.labels or keys.target == "mask" or has_voc_images
+        if keys.labelled and wants_masks:
             raise Refused(
                 f"Set data.inputs and data.labels to the folders of images and of masks in "
                 f"{folder}, which has {listed(present) or 'no folders'}."
@@ -51,7 +58,7 @@ def mask_folders(folder: str, names: Sequence[str], keys: Keys) -> tuple[str, st
 def pair_masks(
     folder: str, names: Sequence[str], image_folder: str, mask_folder: str
 ) -> dict[tuple[str, ...], str]:
-    """The mask for the file, or the channels' files, of each sample."""
+    """The mask for the file, or the channels' files, of each sample. In VOC, most have none."""
     masks: dict[str, str] = {}
     for name in names:
         if mask_folder in name.split("/")[:-1]:
@@ -67,7 +74,7 @@ def pair_masks(
         mask = masks.get(identity) or masks.get(CHANNEL.sub("", identity))
         if mask:
             pairs[files] = mask
-        elif "test" not in files[0].lower().split("/"):
+        elif not (voc.is_voc(image_folder, mask_folder) or "test" in files[0].lower().split("/")):
             raise Refused(f"{join(folder, files[0])} has no mask of that name in {mask_folder}.")
     return pairs
 

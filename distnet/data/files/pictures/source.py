@@ -11,6 +11,7 @@ from distnet.errors import Refused
 from distnet.graph.node import Array
 
 if TYPE_CHECKING:
+    from distnet.data.files.pictures.grids import Grid
     from distnet.data.files.pictures.images import Images
     from distnet.data.files.pictures.volumes import Volumes
 
@@ -36,25 +37,31 @@ class Pictures(Source):
         if self._are_volumes:
             if self._keys.size or self._keys.channels:
                 raise Refused("Volumes keep their size and their channels. See data.patch.")
-            return {"shape": list(self._volumes.shape), "white": None}
-        from distnet.data.files.pictures.images import learn_images
+            from distnet.data.files.pictures.volumes import learn_volumes
+
+            return learn_volumes(self._grids, rows, self._keys.version)
+        from distnet.data.files.pictures.images import learn_image_masks, learn_images
 
         recipe = learn_images(self.paths, rows, self._keys)
-        return {**recipe, "target": "mask"} if self._mask_paths else recipe
+        if not self._mask_paths:
+            return recipe
+        return {**recipe, **learn_image_masks(self._mask_paths, rows, self._keys)}
 
     def inputs(self, recipe: Recipe) -> Samples:
         if self._are_volumes:
-            return self._volumes
+            return self._volumes(recipe)
         return self._images(recipe)
 
     def masks(self, recipe: Recipe) -> Samples:
         if not self._mask_paths:
             return super().masks(recipe)
         if self._are_volumes:
-            return self._volume_masks
+            from distnet.data.files.pictures.volumes import VolumeMasks
+
+            return VolumeMasks(self._mask_grids, self._volumes(recipe))
         from distnet.data.files.pictures.images import ImageMasks
 
-        return ImageMasks(self._mask_paths, self._images(recipe))
+        return ImageMasks(self._mask_paths, self._images(recipe), recipe)
 
     def _images(self, recipe: Recipe) -> "Images":
         from distnet.data.files.pictures.images import Images
@@ -64,14 +71,20 @@ class Pictures(Source):
             self._fitted = recipe, Images(self.paths, recipe)
         return self._fitted[1]
 
-    @cached_property
-    def _volumes(self) -> "Volumes":
+    def _volumes(self, recipe: Recipe) -> "Volumes":
         from distnet.data.files.pictures.volumes import Volumes
 
-        return Volumes([[path, *self.more_channels.get(path, ())] for path in self.paths])
+        return Volumes(self._grids, recipe)
 
     @cached_property
-    def _volume_masks(self) -> Samples:
-        from distnet.data.files.pictures.volumes import VolumeMasks
+    def _grids(self) -> "list[list[Grid]]":
+        from distnet.data.files.pictures.grids import read_grid
 
-        return VolumeMasks(self._mask_paths, self._volumes)
+        files = ([path, *self.more_channels.get(path, ())] for path in self.paths)
+        return [list(map(read_grid, paths)) for paths in files]
+
+    @cached_property
+    def _mask_grids(self) -> "list[Grid]":
+        from distnet.data.files.pictures.grids import read_grid
+
+        return list(map(read_grid, self._mask_paths))

@@ -1,76 +1,63 @@
-"""Reading boxes out of NIfTI volumes, whose axes stay in the order of the file."""
+"""NIfTI volumes and their masks as samples, in one orientation, read box by box."""
 
-import gzip
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from distnet.data.files.arrays.values import as_input, check_size
-from distnet.data.files.locations import open_file, reading
+from distnet.data.files.arrays.values import as_input
 from distnet.data.files.masks import whole_numbers
+from distnet.data.files.pictures.grids import Grid, Turn, open_volume
+from distnet.data.files.source import Recipe, version_of
 from distnet.data.samples import BadSample, Samples, Window, common_shape
-from distnet.extras import needing
 from distnet.graph.node import Array, Shape
 
-with needing("nifti", "Reading NIfTI volumes"):
-    import nibabel
+# Within this many voxels, resampling to the nearest would change nothing. Headers are rounded.
+MAX_VOXELS_APART = 0.49
 
 
-@contextmanager
-def open_volume(path: str) -> Iterator[Any]:
-    """A nibabel image, whose values can be read inside the block."""
-    with reading(path, "a NIfTI volume"), open_file(path) as file:
-        stream = gzip.GzipFile(fileobj=file) if path.lower().endswith(".gz") else file
-        start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
-        stream.seek(0)
-        for form in (nibabel.Nifti1Image, nibabel.Nifti2Image):
-            if form.header_class.may_contain_header(start):
-                yield form.from_stream(stream)
-                return
-        raise ValueError("it has no NIfTI header")
+def learn_volumes(grids: Sequence[Sequence[Grid]], rows: Array, version: int) -> Recipe:
+    """The recipe for the volumes in ``rows``. Its orientation is the commonest among them."""
+    counts = Counter(grids[row][0].axes for row in rows if grids[row][0].axes)
+    recipe: Recipe = {"white": None, "version": version}
+    if counts and version > 1:
+        recipe = {**recipe, "axes": max(sorted(counts), key=counts.__getitem__)}
+    return {"shape": list(Volumes(grids, recipe).shape), **recipe}
 
 
-class Grid(NamedTuple):
-    """What a file's header says of its places."""
+class _File(NamedTuple):
+    """A file, and the turn that brings it to the recipe's orientation."""
 
-    path: str
-    lengths: Shape
-    channels: int
-    directions: tuple[str, ...]
-    """Where the axes point, if the header says."""
+    grid: Grid
+    turn: Turn
 
-    def check_same(self, other: "Grid") -> None:
-        if self.lengths != other.lengths:
-            raise BadSample(
-                f"{self.path} has shape {self.lengths}, but {other.path} has {other.lengths}."
-            )
-        if self.directions and other.directions and self.directions != other.directions:
-            raise BadSample(
-                f"The axes of {self.path} point to {''.join(self.directions)}, but those of "
-                f"{other.path} to {''.join(other.directions)}. Save both in one orientation."
-            )
+    @property
+    def lengths(self) -> Shape:
+        return self.turn.lengths(self.grid.lengths)
+
+    def read(self, window: Window) -> Array:
+        """A box of the turned volume, with its channels last."""
+        with open_volume(self.grid.path) as volume:
+            box = np.array(volume.dataobj[(*self.turn.file_window(window, self.grid.lengths), ...)])
+        return self.turn.apply(box.reshape(*box.shape[:3], -1))
 
 
 class Volumes(Samples):
-    """Volumes whose channels are a fourth axis, or several files."""
+    """Volumes whose channels are a fourth axis, or several files. ``grids`` has each one's."""
 
-    def __init__(self, files: Sequence[Sequence[str]]) -> None:
-        self._files = files
+    def __init__(self, grids: Sequence[Sequence[Grid]], recipe: Recipe) -> None:
+        self._axes, self._version = recipe.get("axes", ""), version_of(recipe)
+        self._files = [[_File(first, first.turn_to(self._axes))] for first, *_ in grids]
         self._shapes: list[Shape] = []
-        self.grids: list[Grid] = []
-        for paths in files:
-            grids = [_grid(path) for path in paths]
-            for grid in grids[1:]:
-                grid.check_same(grids[0])
-            self.grids.append(grids[0])
-            self._shapes.append((*grids[0].lengths, sum(grid.channels for grid in grids)))
+        for row, (files, channels) in enumerate(zip(self._files, grids, strict=True)):
+            files += [self.aligned(grid, row) for grid in channels[1:]]
+            self._shapes.append((*files[0].lengths, sum(grid.channels for grid in channels)))
             first, last = self._shapes[0], self._shapes[-1]
             if (len(first), first[-1]) != (len(last), last[-1]):
                 raise BadSample(
-                    f"{paths[0]} has shape {last} with its channels, but {files[0][0]} has {first}."
+                    f"{self.place(row)} has shape {last} with its channels, "
+                    f"but {self.place(0)} has {first}."
                 )
         self.shape, self.dtype = common_shape(self._shapes), np.dtype(np.float32)
 
@@ -78,54 +65,61 @@ class Volumes(Samples):
         return len(self._files)
 
     def read(self, row: int, window: Window = ()) -> Array:
-        boxes = [as_input(_read_box(path, window), self.dtype, path) for path in self._files[row]]
+        boxes = [as_input(x.read(window), self.dtype, x.grid.path) for x in self._files[row]]
         return np.concatenate(boxes, axis=-1)
 
     def place(self, row: int) -> str:
-        return self._files[row][0]
+        return self._files[row][0].grid.path
 
     def shape_of(self, row: int) -> Shape:
         return self._shapes[row]
+
+    def aligned(self, grid: Grid, row: int) -> _File:
+        """Turn a mask or a further channel as a volume is, and refuse one on another grid."""
+        volume = self._files[row][0]
+        own = volume.grid
+        # A file that does not say where it lies is taken to lie as the other does.
+        are_placed = bool(grid.axes and own.axes)
+        turn = grid.turn_to(volume.turn.axes(own.axes)) if are_placed else volume.turn
+        file = _File(grid, turn)
+        if len(grid.lengths) != len(own.lengths) or file.lengths != volume.lengths:
+            raise BadSample(
+                f"{grid.path} has shape {grid.lengths}{grid.axes and ' in '}{grid.axes}, "
+                f"but {own.path} has {own.lengths}{own.axes and ' in '}{own.axes}."
+            )
+        # Version 1 does not compare positions.
+        if are_placed and (self._version > 1 or grid.axes != own.axes):
+            apart = own.voxels_apart(grid.corners(turn) - own.corners(volume.turn))
+            if apart > MAX_VOXELS_APART:
+                raise BadSample(
+                    f"{grid.path} is on another grid than {own.path}: by their spacings, origins "
+                    f"and directions, they lie up to {apart:,.1f} voxels apart. Resample it to "
+                    "that grid, or give it that file's affine if only its header is wrong."
+                )
+        return file
 
 
 class VolumeMasks(Samples):
     """A mask for each of some volumes, on the same grid."""
 
-    def __init__(self, paths: Sequence[str], volumes: Volumes) -> None:
-        self._paths, self._volumes = paths, volumes
+    def __init__(self, grids: Sequence[Grid], volumes: Volumes) -> None:
+        self._files = [volumes.aligned(grid, row) for row, grid in enumerate(grids)]
         self.shape, self.dtype = volumes.shape[:-1], np.dtype(np.int32)
-        for path, volume in zip(paths, volumes.grids, strict=True):
-            mask = _grid(path)
-            mask.check_same(volume)
-            if mask.channels != 1:
+        for grid in grids:
+            if grid.channels != 1:
                 raise BadSample(
-                    f"{path} has {mask.channels} channels, but a mask has one class number at "
-                    "each place."
+                    f"{grid.path} has {grid.channels} channels, but a mask has one class number "
+                    "at each place."
                 )
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._files)
 
     def read(self, row: int, window: Window = ()) -> Array:
-        return whole_numbers(_read_box(self._paths[row], window)[..., 0], self._paths[row])
+        return whole_numbers(self._files[row].read(window)[..., 0], self.place(row))
 
     def place(self, row: int) -> str:
-        return self._paths[row]
+        return self._files[row].grid.path
 
     def shape_of(self, row: int) -> Shape:
-        return self._volumes.shape_of(row)[:-1]
-
-
-def _grid(path: str) -> Grid:
-    with open_volume(path) as volume:
-        lengths, channels = volume.shape[:3], math.prod(volume.shape[3:])
-        check_size(path, (*lengths, channels))
-        is_oriented = volume.header["sform_code"] or volume.header["qform_code"]
-        directions = nibabel.aff2axcodes(volume.affine) if is_oriented else ()
-        return Grid(path, lengths, channels, tuple(map(str, directions)))
-
-
-def _read_box(path: str, window: Window) -> Array:
-    with open_volume(path) as volume:
-        box = np.array(volume.dataobj[(*window, ...)])
-        return box.reshape(*box.shape[:3], -1)
+        return self._files[row].lengths

@@ -7,8 +7,9 @@ import numpy as np
 
 from distnet.data.description import Description
 from distnet.data.files.coding import Coding
-from distnet.data.files.locations import suffix_of
-from distnet.data.files.masks import COLOUR, text_value
+from distnet.data.files.locations import exists, suffix_of
+from distnet.data.files.masks import text_value
+from distnet.data.files.source import Recipe
 from distnet.errors import Refused
 from distnet.graph.node import Array
 
@@ -16,7 +17,8 @@ from distnet.graph.node import Array
 def mask_file(mask: Array, like: str, name: str, known: Description | None = None) -> bytes:
     """The content of a file called ``name``: NIfTI if the input ``like`` is, and otherwise PNG.
 
-    ``mask`` has class numbers. With ``known``, they become the values that training's masks had.
+    ``mask`` has class numbers. With ``known``, they become the values that training's masks had,
+    and a volume's axes go from the model's orientation back to that of ``like``.
     """
     is_volume = suffix_of(like) == ".nii"
     if suffix_of(name) != (".nii" if is_volume else ".png"):
@@ -24,14 +26,25 @@ def mask_file(mask: Array, like: str, name: str, known: Description | None = Non
     values = [text_value(text) for text in Coding.of(known).values] if known else [None]
     if None not in values:
         mask = np.array(values)[mask]
+    recipe = known.recipe if known else {}
     if not is_volume:
-        return _png(mask, like)
-    content = _nifti(mask, like)
+        return _png(mask, like, recipe)
+    content = _nifti(in_file_orientation(mask, like, recipe), like)
     return gzip.compress(content, compresslevel=1, mtime=0) if name.endswith(".gz") else content
 
 
+def in_file_orientation(values: Array, like: str, recipe: Recipe) -> Array:
+    """Turn a volume's predictions, whose spatial axes come first, as its file ``like`` has them."""
+    # The origin of a packed sample may be gone.
+    if "axes" not in recipe or suffix_of(like) != ".nii" or not exists(like):
+        return values
+    from distnet.data.files.pictures.grids import read_grid
+
+    return read_grid(like).turn_to(recipe["axes"]).undo(values)
+
+
 def _nifti(mask: Array, like: str) -> bytes:
-    from distnet.data.files.pictures.volumes import open_volume
+    from distnet.data.files.pictures.grids import open_volume
 
     with open_volume(like) as volume:
         if mask.shape != volume.shape[:3]:
@@ -45,17 +58,14 @@ def _nifti(mask: Array, like: str) -> bytes:
     return saved.to_bytes()
 
 
-def _png(mask: Array, like: str) -> bytes:
+def _png(mask: Array, like: str, recipe: Recipe) -> bytes:
     from PIL import Image
 
-    from distnet.data.files.pictures.images import own_lengths
+    from distnet.data.files.pictures.headers import own_lengths
+    from distnet.data.files.pictures.palettes import MaskColours
 
-    if mask.max() >= COLOUR:
-        colours = np.where(mask >= COLOUR, mask, mask.astype(np.int32) * 0x010101)
-        pixels = np.stack([colours >> 16, colours >> 8, colours], axis=-1).astype(np.uint8)
-    else:
-        pixels = mask.astype(np.uint8 if mask.max() < 256 else np.uint16)
     content = io.BytesIO()
-    image = Image.fromarray(pixels).resize(own_lengths(like)[::-1], Image.Resampling.NEAREST)
+    image = MaskColours.of(recipe).image(mask)
+    image = image.resize(own_lengths(like)[::-1], Image.Resampling.NEAREST)
     image.save(content, "PNG")
     return content.getvalue()
