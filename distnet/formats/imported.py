@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -12,6 +12,7 @@ from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError, normalize_axis
 from distnet.nn import Module
 from distnet.tensor.tensor import Tensor
+from distnet.tensor.variable import Variable
 
 MOST_VALUES = 2**31
 """In one blob of an imported network, and in all its weights together."""
@@ -78,6 +79,9 @@ class ImportedModel(Module):
     integer_inputs: Mapping[str, DType] = MappingProxyType({})
     """The type of each input that the file declares as integers or booleans."""
 
+    optional_variables: frozenset[str] = frozenset()
+    """The names of those that saved weights may lack. They then keep the network file's values."""
+
     input_mean: tuple[float, ...] | None = None
     """What the file takes from stored inputs: one number, or one for each channel, red first."""
     input_std: float | None = None
@@ -111,6 +115,17 @@ class ImportedModel(Module):
     def outputs(self, inputs: Mapping[str, Blob]) -> dict[str, Blob]:
         """Each output under its name, as the file defines it, a final softmax included."""
         raise NotImplementedError
+
+
+def expected_variables(model: Module, saved: Container[str]) -> dict[str, Variable]:
+    """The variables of ``model``, less the optional ones that are not among the ``saved`` names."""
+    optional = {
+        f"{prefix}.{name}".lstrip(".")
+        for prefix, part in model.modules().items()
+        if isinstance(part, ImportedModel)
+        for name in part.optional_variables
+    }
+    return {k: x for k, x in model.variables().items() if k in saved or k not in optional}
 
 
 def fits(shape: Shape, declared: Shape) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from distnet import nn
 from distnet.errors import Refused
+from distnet.formats.imported import expected_variables
 from distnet.formats.pytorch import TorchLayout
 from distnet.formats.safetensors import description_in, opened, save_model
 from distnet.graph.node import Array, Shape
@@ -33,7 +34,8 @@ def read_weights(
     if misfits := _misfits(model, arrays):
         order = ["Shapes are given with channels last."] if is_torch else []
         raise Refused("\n".join([f"{name} does not fit the model.", *misfits, *order]))
-    model.load_state(arrays)
+    kept = {key: x.numpy() for key, x in model.variables().items() if key not in arrays}
+    model.load_state(arrays | kept)
     return notes
 
 
@@ -99,7 +101,7 @@ def _keep_head(model: nn.Module, arrays: dict[str, Array], source: str) -> list[
 
 
 def _misfits(model: nn.Module, arrays: Mapping[str, Array]) -> list[str]:
-    variables = model.variables()
+    variables = expected_variables(model, arrays)
     kinds = {
         "Missing from the file": [name for name in variables if name not in arrays],
         "Not in the model": [name for name in arrays if name not in variables],

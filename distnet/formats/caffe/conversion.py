@@ -25,7 +25,7 @@ PLACEHOLDER = "PATH/TO/YOUR/DATA"
 LINE_WIDTH = 100
 
 
-def solver_config(path: Path, out_folder: Path) -> str:
+def solver_config(path: str | os.PathLike[str], out_folder: str | os.PathLike[str]) -> str:
     """The YAML for the solver in ``path``, with paths that hold for a file in ``out_folder``."""
     path, out_folder = Path(path), Path(out_folder)
     solver = Solver(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ from distnet.tensor.context import context
 from distnet.tensor.tensor import Tensor
 
 
-def load(path: Path, shape: Shape | None = None) -> Network:
+def load(path: str | os.PathLike[str], shape: Shape | None = None) -> Network:
     """The network in a ``.prototxt``, with the first values that its fillers draw.
 
     ``shape`` is that of one sample with its channels last. It replaces what the file declares for

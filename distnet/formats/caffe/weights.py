@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ SCHEMA: Schema = {
 }
 
 
-def load_weights(model: Module, path: Path) -> list[str]:
+def load_weights(model: Module, path: str | os.PathLike[str]) -> list[str]:
     """Set the layers of ``model`` that the file has by name, as Caffe does, and note the others.
 
     If any blob does not fit, nothing is changed.
@@ -74,7 +75,7 @@ def load_weights(model: Module, path: Path) -> list[str]:
     return [f"{path} {note}: {', '.join(listed)}." for note, listed in notes.items() if listed]
 
 
-def read_mean(path: Path) -> Array:
+def read_mean(path: str | os.PathLike[str]) -> Array:
     """The image in a ``.binaryproto`` as ``(height, width, channels)``, colours unchanged."""
     mean = _array(decode(read_bytes(Path(path)), SCHEMA, "Blob", str(path)), str(path))
     if mean.ndim == 4 and len(mean) == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from distnet.tensor.variable import Parameter
 AFTER_SCORES = ("Softmax", "LogSoftmax", "SoftmaxCrossEntropy", "SigmoidCrossEntropy")
 
 
-def load(path: Path) -> Network:
+def load(path: str | os.PathLike[str]) -> Network:
     """The network that the first executor in an ``.nnp`` runs, with its parameters."""
     text, parameters = read_archive(Path(path))
     try:

@@ -57,6 +57,7 @@ class OnnxModel(ImportedModel):
         self.output_names = network.outputs
         self.layers = {name: _layer_class(x.kind)(x) for name, x in state.steps.items()}
         self.weights = state.variables
+        self.optional_variables = state.optional
         self._steps = state.steps
         self._stored = state.values
         self._frozen = state.frozen

@@ -35,27 +35,33 @@ class State:
     """Each initializer under the name that steps read it by: a variable, or else a constant."""
     frozen: frozenset[Variable]
     """The variables that were buffers, such as masks, in the model that was exported."""
+    optional: frozenset[str]
+    """The names of the variables that distnet 0.1 took for constants, and so did not save."""
 
 
 def state_of(network: Network) -> State:
     steps, arrays = _untangled(network)
-    trained = _trained(network, steps, arrays)
+    trained = _trained(network, steps, arrays, lookups_are_layers=True)
+    always_saved = _trained(network, steps, arrays, lookups_are_layers=False)
     layers: dict[str, Step] = {}
     variables: dict[str, Variable] = {}
     values: dict[str, Blob | Array] = dict(arrays)
-    frozen = set()
+    frozen, optional = set(), set()
     taken = Names()
     for step in steps:
         own = {x: form for x, form in step.reads() if x in trained and values[x] is arrays[x]}
-        layer = taken.claim(_layer_name(step, list(own), taken))
+        layer = taken.claim(_layer_name(step, [x for x in own if x in always_saved], taken))
         layers[layer] = step
         for name, form in own.items():
             values[name] = blob = _variable(arrays[name], form)
             assert isinstance(blob.held, Variable)
-            variables[taken.claim(_variable_name(name, form, step, layer))] = blob.held
+            key = taken.claim(_variable_name(name, form, step, layer))
+            variables[key] = blob.held
+            if name not in always_saved:
+                optional.add(key)
             if _is_buffer(arrays[name], form, network.is_buffer.get(name)):
                 frozen.add(blob.held)
-    return State(layers, variables, values, frozenset(frozen))
+    return State(layers, variables, values, frozenset(frozen), frozenset(optional))
 
 
 def _untangled(network: Network) -> tuple[list[Step], dict[str, Array]]:
@@ -92,7 +98,9 @@ def _untangled(network: Network) -> tuple[list[Step], dict[str, Array]]:
     return steps, arrays
 
 
-def _trained(network: Network, steps: list[Step], arrays: dict[str, Array]) -> set[str]:
+def _trained(
+    network: Network, steps: list[Step], arrays: dict[str, Array], *, lookups_are_layers: bool
+) -> set[str]:
     """The initializers that become variables: the parameters and the running statistics."""
     known: set[str] = set()
     for step in reversed(steps):
@@ -105,7 +113,9 @@ def _trained(network: Network, steps: list[Step], arrays: dict[str, Array]) -> s
     learning: defaultdict[str, bool] = defaultdict(bool)
     for step in steps:
         reads = dict(step.reads())
+        is_lookup = lookups_are_layers and step.kind == "Gather" and step.inputs[0] in arrays
         is_layer = any(form in WEIGHTS for form in reads.values())
+        is_layer |= is_lookup and _is_float(arrays[step.inputs[0]]) and step.inputs[1] in raw
         is_raw = not is_layer and not raw.isdisjoint(reads) and computed.isdisjoint(reads)
         if is_raw:
             raw.update(step.outputs)
