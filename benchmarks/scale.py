@@ -1,9 +1,9 @@
 """An estimate, not a measurement, of the efficiency on 8, 64 and 512 H100s.
 
-``distnet time --ranks`` measures on one GPU when each bucket of gradients is ready. The buckets do
-not depend on the number of ranks, so `distnet.train.scaling` works out each cluster from that one
-timeline. Each GPU keeps the workload's batch, and batch-norm statistics of its own. The estimate
-leaves out stragglers, congestion, and the multiprocessors that NCCL takes from backward.
+It is that of ``distnet time --ranks``. On one GPU, the step runs as it is planned for several, with
+a stand-in for NCCL: a kernel that holds some multiprocessors for as long as each all-reduce would
+last. Each GPU keeps the workload's batch, and batch-norm statistics of its own. The estimate leaves
+out stragglers and congestion.
 
 The bandwidths, in one direction:
 
@@ -14,8 +14,12 @@ The bandwidths, in one direction:
   over all eight. The rows with one adapter are for a host that has no more, or for small messages.
 """
 
-from benchmarks.harness import WORKLOADS, config_of, distnet_time, parser_for, say
+from benchmarks.harness import WORKLOADS, config_of, parser_for, say
 from distnet.train import scaling
+from distnet.train.batches import TrainingBatches
+from distnet.train.experiment import prepare
+from distnet.train.step import TrainingStep
+from distnet.train.timing import estimate_scaling
 
 NVLINK = 370e9
 ADAPTER = 400e9 / 8
@@ -35,23 +39,32 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument(
+        "--multiprocessors",
+        type=int,
+        default=scaling.NCCL_MULTIPROCESSORS,
+        help="how many each all-reduce holds",
+    )
     arguments = parser.parse_args()
 
     for workload in arguments.workloads:
-        settings = config_of(workload), f"device={arguments.device}", *arguments.overrides
-        report = distnet_time(*settings, "--ranks", 8, "--bandwidth", f"{NVLINK:.0f}B/s")
-        alone_ms, compute_ms = report["step_ms"], report["estimate"]["compute_ms"]
-        buckets = [scaling.Bucket(**bucket) for bucket in report["estimate"]["buckets"]]
-        say(f"{workload} on {report['device']}, {report['precision']}")
-        say(f"  Measured: {alone_ms:.3f} ms alone, {compute_ms:.3f} ms with buckets to fill")
-        for bucket in buckets:
-            say(f"    {bucket.nbytes:>12,} bytes ready at {bucket.ready_ms:.3f} ms")
+        overrides = f"device={arguments.device}", *arguments.overrides
+        experiment = prepare(config_of(workload), overrides)
+        batches = TrainingBatches(experiment)
+        alone = TrainingStep(experiment, batches)
+        batches.load()
+        alone.load()
+        say(f"{workload} on {experiment.device.description}, {experiment.precision_name}")
         for ranks, link, bandwidth in CLUSTERS:
-            estimate = scaling.estimate(buckets, alone_ms, compute_ms, ranks, bandwidth)
-            say(
-                f"  Estimate for {ranks:3} GPUs, {link + ':':31}{estimate.efficiency:.1%}; "
-                f"all-reduce {estimate.all_reduce_ms:.3f} ms, exposed {estimate.exposed_ms:.3f}"
+            found = estimate_scaling(
+                experiment, batches, alone, ranks, bandwidth, arguments.multiprocessors
             )
+            say(
+                f"  Estimate for {ranks:3} GPUs, {link + ':':31}{found.efficiency:.1%}; "
+                f"step {found.step_ms:.3f} ms, all-reduce {found.all_reduce_ms:.3f}, "
+                f"exposed {found.exposed_ms:.3f}, lost to its kernels {found.contention_ms:.3f}"
+            )
+        experiment.readers.close()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,8 @@ class Timing:
                 f"{estimate.efficiency:.1%} efficient; backward hides all but "
                 f"{estimate.exposed_ms:.3f} of {estimate.all_reduce_ms:.3f} ms of all-reduce"
             )
+            if estimate.contention_ms:
+                outlook += f", and loses {estimate.contention_ms:.3f} ms to NCCL's kernels"
             totals.append(("Estimate", outlook))
         return f"{table(rows, '<>>><')}\n\n{table(totals, '<<')}"
 
@@ -105,14 +107,14 @@ def time_step(
             step = TrainingStep(experiment, batches)
         batches.load()
         step.load()
-        rounds_ms = _time_rounds(experiment, step)
+        (rounds_ms,) = _time_rounds(experiment, [step])
         step_ms = statistics.median(rounds_ms)
         layers = _time_layers(step)
         if trace is not None:
             _trace(experiment, step, trace)
         estimate = None
         if ranks is not None and bandwidth is not None:
-            estimate = _estimate(experiment, batches, step_ms, ranks, bandwidth)
+            estimate = estimate_scaling(experiment, batches, step, ranks, bandwidth)
 
     experiment.readers.close()
     return Timing(
@@ -129,8 +131,10 @@ def time_step(
     )
 
 
-def _time_rounds(experiment: Experiment, step: TrainingStep) -> list[float]:
-    def mean_seconds(steps: int) -> float:
+def _time_rounds(experiment: Experiment, rivals: Sequence[TrainingStep]) -> list[list[float]]:
+    """Each one's milliseconds in each round. They take turns, so a drift in speed affects all."""
+
+    def mean_seconds(step: TrainingStep, steps: int) -> float:
         experiment.device.synchronize()
         experiment.ranks.barrier()
         started = time.perf_counter()
@@ -139,9 +143,11 @@ def _time_rounds(experiment: Experiment, step: TrainingStep) -> list[float]:
         experiment.device.synchronize()
         return experiment.ranks.all_reduce(time.perf_counter() - started, "max") / steps
 
-    mean_seconds(1)
-    steps = math.ceil(ROUND_SECONDS / mean_seconds(2))
-    return [1e3 * mean_seconds(steps) for _ in range(ROUNDS)]
+    for step in rivals:
+        mean_seconds(step, 1)
+    steps = math.ceil(ROUND_SECONDS / mean_seconds(rivals[0], 2))
+    rounds = [[1e3 * mean_seconds(step, steps) for step in rivals] for _ in range(ROUNDS)]
+    return [list(times) for times in zip(*rounds, strict=True)]
 
 
 def _time_layers(step: TrainingStep) -> list[LayerTime]:
@@ -172,12 +178,30 @@ def _trace(experiment: Experiment, step: TrainingStep, path: Path) -> None:
             write_trace(path, program.plan, spans)
 
 
-def _estimate(
-    experiment: Experiment, batches: TrainingBatches, step_ms: float, ranks: int, bandwidth: float
+def estimate_scaling(
+    experiment: Experiment,
+    batches: TrainingBatches,
+    alone: TrainingStep,
+    ranks: int,
+    bandwidth: float,
+    multiprocessors: int = scaling.NCCL_MULTIPROCESSORS,
 ) -> scaling.Estimate:
-    step = TrainingStep(experiment, batches, scaling.Unconnected(ranks))
-    step.load()
-    compute_ms = statistics.median(_time_rounds(experiment, step))
+    """Estimate the step on ``ranks`` ranks, by timing it on this one as it is planned for them.
+
+    Args:
+        alone: The loaded step of a lone rank.
+        bandwidth: The bytes that a rank can send in a second.
+        multiprocessors: How many of a GPU's each all-reduce takes.
+    """
+    groups = [scaling.Unconnected(ranks)]
+    if experiment.device.uses_nccl and ranks > 1:
+        groups.append(scaling.Simulated(ranks, bandwidth, multiprocessors))
+    steps = [TrainingStep(experiment, batches, group) for group in groups]
+    for step in steps:
+        step.load()
+    rounds_ms = _time_rounds(experiment, [alone, *steps])
+    alone_ms, compute_ms, *simulated_ms = map(statistics.median, rounds_ms)
+    step = steps[0]
     timelines = {program: typical_timeline(program, alone=False) for program in step.replays}
     lengths = {program: max(span.end for span in spans) for program, spans in timelines.items()}
     # Timing every launch stretches a step, which would leave too long for hiding the all-reduces.
@@ -191,4 +215,4 @@ def _estimate(
             if launch.is_collective
         ]
         earlier_ms += shrink * count * lengths[program]
-    return scaling.estimate(buckets, step_ms, compute_ms, ranks, bandwidth)
+    return scaling.estimate(buckets, alone_ms, compute_ms, ranks, bandwidth, *simulated_ms)

@@ -1,10 +1,23 @@
 """NVIDIA's libraries find one another in their wheels, and one that is missing is named."""
 
+from types import SimpleNamespace
+
 import pytest
+
+from distnet.backends.cuda.gpu import Gpu
+from distnet.backends.device import Settings
+from distnet.errors import Refused
 
 pytest.importorskip("cupy", reason="the CUDA back end imports it")
 
+from cupy.cuda import nvrtc
+
+from distnet.backends.cuda import cudnn_graphs
+from distnet.backends.cuda.device import _cudnn
 from distnet.backends.cuda.discovery import optional_library
+from distnet.backends.cuda.nvrtc import compile_source
+
+KERNEL = 'extern "C" __global__ void clear(int *x) { *x = 0; }'
 
 # The advice in an error depends on the driver, which a machine without a GPU lacks.
 WITH_A_DRIVER = """
@@ -63,3 +76,45 @@ def test_a_collective_without_nccl_is_refused(run_ranks):
     skip_if_installed("nccl")
     errors = run_ranks(1, "-c", WITH_A_DRIVER + OPENS_NCCL, code=1).stderr
     assert "Refused: There is an NVIDIA GPU, but NCCL cannot be loaded" in errors
+
+
+def test_a_missing_nccl_is_reported_once(run_ranks):
+    skip_if_installed("nccl")
+    program = WITH_A_DRIVER + "discovery.loaded_nccl()"
+    assert "Warning" not in run_ranks(1, "-c", program, code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("capability", "version", "is_used"), [(70, 91002, True), (70, 91100, False), (75, 91900, True)]
+)
+def test_cudnn_counts_as_absent_on_a_gpu_that_it_has_dropped(
+    capability, version, is_used, monkeypatch
+):
+    cudnn = SimpleNamespace(backend_version=lambda: version, backend_version_string=lambda: "9.x")
+    monkeypatch.setattr(cudnn_graphs, "frontend", lambda: cudnn)
+    gpu = Gpu("V100", capability, 80)
+    assert (_cudnn(Settings(), gpu) is not None) == is_used
+    if not is_used:
+        with pytest.raises(Refused, match="does not run on the V100"):
+            _cudnn(Settings(cudnn="on"), gpu)
+
+
+def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_for_its_driver_to_compile():
+    newest = max(nvrtc.getSupportedArchs())
+    assert compile_source(KERNEL, newest).startswith(b"\x7fELF")
+    assert f".target sm_{newest}\n".encode() in compile_source(KERNEL, newest + 10)
+
+
+def test_an_old_nvrtc_gets_no_option_that_it_lacks(monkeypatch, tmp_path):
+    given, compile_program = [], nvrtc.compileProgram
+
+    def recording(program, options):
+        given.append(options)
+        compile_program(program, options)
+
+    monkeypatch.setenv("DISTNET_CACHE", str(tmp_path))
+    monkeypatch.setattr(nvrtc, "compileProgram", recording)
+    for version in ((12, 3), (12, 4)):
+        monkeypatch.setattr(nvrtc, "getVersion", lambda version=version: version)
+        compile_source(KERNEL, 90)
+    assert ["--minimal" in options for options in given] == [False, True]

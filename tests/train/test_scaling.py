@@ -4,7 +4,10 @@ import json
 
 import pytest
 
-from distnet.train.scaling import Bucket, all_reduce_seconds, estimate
+from distnet.train.batches import TrainingBatches
+from distnet.train.experiment import prepare
+from distnet.train.scaling import Bucket, Simulated, all_reduce_seconds, estimate
+from distnet.train.step import TrainingStep
 from distnet.train.timing import time_step
 
 MB = 10**6
@@ -39,6 +42,13 @@ def test_what_is_left_to_send_after_backward_adds_to_the_step(buckets, all_reduc
     assert found.exposed_ms == pytest.approx(exposed_ms)
     assert found.step_ms == pytest.approx(21 + exposed_ms)
     assert found.efficiency == pytest.approx(20 / (21 + exposed_ms))
+
+
+@pytest.mark.parametrize(("simulated_ms", "contention_ms"), [(23, 0.99), (21.5, 0)])
+def test_what_simulated_all_reduces_cost_beyond_that_adds_too(simulated_ms, contention_ms):
+    found = estimate([Bucket(MB, 18)], 20, 21, 2, GB_PER_S, simulated_ms)
+    assert found.contention_ms == pytest.approx(contention_ms)
+    assert found.efficiency == pytest.approx(20 / (21 + 1.01 + contention_ms))
 
 
 @pytest.mark.parametrize("compute_ms", [19, 21])
@@ -87,3 +97,18 @@ def test_the_trace_of_a_step_in_stages_shows_both_passes(config, tmp_path, setti
     time_step(config, ["device=cpu", "train.batch_size=8", setting], trace=tmp_path / "step.json")
     events = json.loads((tmp_path / "step.json").read_text())["traceEvents"]
     assert {event["cat"] for event in events if event["ph"] == "X"} == {"forward", "backward"}
+
+
+def test_on_a_gpu_each_all_reduce_is_simulated_for_as_long_as_it_would_take(device, config):
+    if device != "cuda":
+        pytest.skip("only NCCL's kernels are simulated")
+    settings = f"device={device}", "train.batch_size=8", "precision=fp32", "train.exact=true"
+    experiment = prepare(config, settings)
+    batches = TrainingBatches(experiment)
+    step = TrainingStep(experiment, batches, Simulated(2, bandwidth=1e6, multiprocessors=16))
+    batches.load()
+    step.load()
+    (program,) = (x for x in step.replays if any(y.is_collective for y in x.plan.launches))
+    spans = zip(program.plan.launches, program.timeline(alone=True), strict=True)
+    (span,) = (span for launch, span in spans if launch.is_collective)
+    assert span.end - span.start >= 1e3 * all_reduce_seconds(8 * 680, 2, 1e6)

@@ -20,7 +20,9 @@ from distnet.compiler.code import KernelCode
 FOLDER = Path(__file__).parent
 
 # Without contraction, a value that two kernels compute is the same in both.
-OPTIONS = ("--std=c++17", "--fmad=false", "--minimal")
+OPTIONS = ("--std=c++17", "--fmad=false")
+# From this version on, NVRTC can leave out what our kernels do not use, and then starts sooner.
+MIN_VERSION_FOR_MINIMAL = (12, 4)
 # Each unit costs as much to start as a few kernels do to compile, and units run in parallel.
 BODIES_PER_UNIT = 4
 
@@ -67,9 +69,18 @@ def _unit(entries: Sequence[Entry], capability: int) -> Unit:
 
 
 def _options(capability: int) -> list[str]:
+    minimal = ["--minimal"] if nvrtc.getVersion() >= MIN_VERSION_FOR_MINIMAL else []
+    architecture = f"--gpu-architecture={_architecture(capability)}"
+    return [*OPTIONS, *minimal, architecture, f"-DTHREADS={THREADS}"]
+
+
+def _architecture(capability: int) -> str:
+    supported = nvrtc.getSupportedArchs()
+    if capability not in supported:
+        # The GPU is newer than NVRTC, so its driver compiles the PTX of an earlier one.
+        return f"compute_{max(known for known in supported if known < capability)}"
     # The suffix allows the instructions that only Hopper has.
-    architecture = "sm_90a" if capability == HOPPER else f"sm_{capability}"
-    return [*OPTIONS, f"--gpu-architecture={architecture}", f"-DTHREADS={THREADS}"]
+    return "sm_90a" if capability == HOPPER else f"sm_{capability}"
 
 
 def _source(names: dict[Entry, str]) -> str:
@@ -91,7 +102,8 @@ def _compile(source: str, options: list[str]) -> bytes:
     program = nvrtc.createProgram(source, "kernels.cu", (), ())
     try:
         nvrtc.compileProgram(program, options)
-        return nvrtc.getCUBIN(program)
+        is_virtual = any("=compute_" in option for option in options)
+        return nvrtc.getPTX(program) if is_virtual else nvrtc.getCUBIN(program)
     except nvrtc.NVRTCError as error:
         raise RuntimeError(f"A kernel does not compile:\n{nvrtc.getProgramLog(program)}") from error
     finally:
