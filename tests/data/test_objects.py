@@ -73,3 +73,28 @@ def test_a_sample_unlike_the_others_is_named(bad, message):
 def test_other_objects_are_refused(pairs, message):
     with pytest.raises(Refused, match=message):
         from_objects(pairs)
+
+
+class Named(list):
+    def __init__(self, classes, labels):
+        super().__init__((X[0], label) for label in labels)
+        self.classes = classes
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_validation_objects_classes_are_matched_by_name(first):
+    train = Named(["ant", "bee", "cow"], np.arange(3) + first)
+    data = from_objects(train, Named(["cow", "bee"], np.array([0, 1, 1]) + first))
+    assert data.val.labels.tolist() == [2, 1, 1]
+    assert from_objects(train, Named(train.classes, [1 + first])).val.labels.tolist() == [1]
+    later = from_objects(Named(["bee"], [first]), 1.0, known=data.description)
+    assert later.val.labels.tolist() == [1]
+    with pytest.raises(Refused, match=r"val\[1\] has the label 'fox', which training does not"):
+        from_objects(train, Named(["bee", "fox"], np.arange(2) + first))
+
+
+def test_folders_that_are_named_by_numbers_keep_their_names():
+    train = Named(["0", "2", "1"], range(3))
+    train.class_to_idx = {name: number for number, name in enumerate(train.classes)}
+    data = from_objects(train, train)
+    assert [data.class_names[label] for label in data.val.labels] == ["0", "2", "1"]

@@ -37,3 +37,10 @@ def test_a_tiny_class_gets_as_many_patches_as_a_large_one(slab_places, monkeypat
     found = np.bincount([mask[0, y : y + 8, x : x + 8].max() for y, x in drawn])
     np.testing.assert_allclose(found, [200, 400, 400], atol=50)
     assert np.min(drawn) >= 0 and np.max(drawn) <= 192
+
+
+def test_no_patch_is_centred_on_unlabelled_places():
+    mask = np.full((1, 40), 2, np.uint8)
+    mask[0, 30] = 1
+    corners = RandomCorners(ArraySamples(mask), (4,), foreground=1, unlabelled=2)
+    assert {corners.draw(0, (40,), np.random.default_rng(seed)) for seed in range(9)} == {(28,)}

@@ -1,6 +1,8 @@
 """NIfTI volumes and their masks."""
 
+import itertools
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -105,3 +107,61 @@ def test_a_damaged_or_non_finite_volume_is_named(task, save, here):
     for name in ("nan.nii", "cut.nii", "text.nii.gz"):
         with pytest.raises(Refused, match=name):
             read_inputs([name], known).read(0)
+
+
+ORIENTATIONS = [
+    np.stack([order, signs], axis=1)
+    for order in itertools.permutations(range(3))
+    for signs in itertools.product([1, -1], repeat=3)
+]
+
+
+def test_a_volume_in_any_orientation_is_read_alike_and_its_mask_written_back(task, here):
+    known = from_files(path=task).description
+    volume, mask = VOLUMES[0], (VOLUMES[0][..., 0] > 0).astype(np.uint8)
+    for orientation in ORIENTATIONS:
+        turned = nibabel.Nifti1Image(volume, AFFINE).as_reoriented(orientation)
+        turned.to_filename("in.nii")
+        samples = read_inputs(["in.nii"], known)
+        assert samples.shape == volume.shape
+        np.testing.assert_array_equal(samples.read(0), volume)
+        np.testing.assert_array_equal(samples.read(0, BOX), volume[BOX])
+        saved = nibabel.Nifti1Image.from_bytes(mask_file(mask, "in.nii", "out.nii", known))
+        np.testing.assert_array_equal(saved.dataobj, turned.dataobj[..., 0] > 0)
+        np.testing.assert_array_equal(saved.affine, turned.affine)
+
+
+@pytest.mark.parametrize("pattern", ["labelsTr/*", "imagesTr/case_1*", "*Tr/case_2*"])
+def test_files_that_are_stored_in_another_orientation_change_no_sample(pattern, task, here):
+    def everything():
+        val = from_files(path=task, val=task).val
+        return [part.read(row).tolist() for part in (val.inputs, val.labels) for row in range(4)]
+
+    expected = everything()
+    for path in (here / task).glob(pattern):
+        nibabel.load(path, mmap=False).as_reoriented(ORIENTATIONS[29]).to_filename(path)
+    assert everything() == expected
+
+
+@pytest.mark.parametrize("affine", [None, AFFINE + 0.01 * np.eye(4, k=3)])
+def test_a_mask_whose_header_is_silent_or_rounded_lies_as_its_volume_does(affine, task, save):
+    save("task/labelsTr/case_1.nii.gz", mask := (VOLUMES[1][..., 1] > 0).astype(np.uint8), affine)
+    np.testing.assert_array_equal(from_files(path=task, val=task).val.labels.read(1), mask)
+
+
+def test_nnunets_ignore_label_is_no_class(task, save, here):
+    labels = {"background": 0, "liver": 1, "ignore": 5}
+    (here / "task/dataset.json").write_text(json.dumps({"labels": labels}))
+    save("task/labelsTr/case_0.nii.gz", np.full((5, 6, 7), 5, np.uint8))
+    data = from_files(path=task, val=task)
+    assert (data.class_names, data.description.has_unlabelled) == (("background", "liver"), True)
+    assert (data.train.labels.read(0) == 2).all()
+
+
+def test_a_second_tasks_classes_are_matched_by_name(task, here):
+    shutil.copytree(task, "other")
+    labels = {"liver": 0, "background": 1, "ignore": 2}
+    (here / "other/dataset.json").write_text(json.dumps({"labels": labels}))
+    data = from_files(path=task, val="other")
+    np.testing.assert_array_equal(data.val.labels.read(0), 1 - data.train.labels.read(0))
+    assert data.description.has_unlabelled

@@ -117,8 +117,10 @@ def _ignored_values(source: Source, recipe: Recipe, seen: Collection[int]) -> li
     if not source.is_voc and recipe.get("palette", "")[6 * VOID :] != VOID_COLOUR:
         return list(source.ignored)
     # In black and white, or among greys that are spread out to be seen, 255 is a class.
-    has_numbers = any(0 < value <= VOC_CLASSES for value in seen)
-    return [*source.ignored, *[str(VOID)] * has_numbers, f"#{VOID_COLOUR}"]
+    if any(0 < value <= VOC_CLASSES for value in seen):
+        return [*source.ignored, str(VOID)]
+    has_colours = any(value >= COLOUR for value in seen)
+    return [*source.ignored, f"#{VOID_COLOUR}"] if has_colours else list(source.ignored)
 
 
 class CodedMasks(Samples):

@@ -33,6 +33,8 @@ def is_deep(image: Image.Image) -> bool:
         return True
     if not (tiles := getattr(image, "tile", None)):
         return False
+    if tiles[0].codec_name == "ppm":
+        return bool(tiles[0].args[1] > 255)
     if image.format == "TIFF" and image.mode in ("RGB", "RGBA"):
         tags = image.getexif()
         is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == SEPARATE_PLANES
@@ -45,6 +47,8 @@ def deep_pixels(image: Image.Image, channels: int) -> Array:
     """Decode an image that `is_deep`: upright, laid over white, with 1 or 3 ``channels`` last."""
     if len(image.getbands()) == 1:
         pixels = grey_levels(upright(image))[..., None]
+    elif image.format == "PPM":
+        pixels = _ppm_colours(image)
     else:
         pixels = _colours(image) / np.float32(WHITE_16 / 255)
     if pixels.shape[-1] == 4:
@@ -74,6 +78,14 @@ def _colours(image: Any) -> Array:
     high, low = (np.asarray(upright(twin)) for twin in twins)
     has_grey = _raw_mode(image.tile[0]) == GREY_AND_ALPHA
     return high * np.float32(256) + (low[..., [1, 1, 1, 3]] if has_grey else low)
+
+
+def _ppm_colours(image: Any) -> Array:
+    """Read the big-endian samples of a PPM file, which Pillow would round to bytes."""
+    [(_, _, offset, (_, white))] = image.tile
+    image.fp.seek(offset)
+    counts = np.frombuffer(image.fp.read(), ">u2", 3 * image.width * image.height)
+    return counts.reshape(image.height, image.width, 3) * np.float32(255 / white)
 
 
 def _raw_mode(tile: Any) -> object:
