@@ -37,5 +37,6 @@ spec:
               - name: worker
                 image: *image
                 envFrom: *credentials
+                # Ranks use NVLink only within a pod. Give a pod all the GPUs of its machine.
                 resources:
                   limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}

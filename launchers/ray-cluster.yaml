@@ -1,5 +1,11 @@
 # A Ray cluster on AWS whose GPU nodes are spot instances, added when a job asks for them.
-# Set the image, built from launchers/Dockerfile, and then:
+# Set the image, built from launchers/Dockerfile. Set ImageId to a machine image of your region with
+# Docker and a current NVIDIA driver, since Ray's default is Ubuntu 18.04. This prints one:
+#
+#   aws ssm get-parameter --region us-west-2 --query Parameter.Value --name \
+#     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
+#
+# Then:
 #
 #   ray up launchers/ray-cluster.yaml
 #   ray dashboard launchers/ray-cluster.yaml      # serves http://127.0.0.1:8265
@@ -25,6 +31,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m5.xlarge
+      ImageId: &machine ami-set-this
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200}
@@ -34,6 +41,7 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: g5.2xlarge
+      ImageId: *machine
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
 
