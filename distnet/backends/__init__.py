@@ -51,9 +51,17 @@ def _open(
 
         return CpuDevice(settings, local_rank, local_size, core_sharers)
     if name == "cuda":
-        from distnet.backends.cuda.discovery import choose_gpu, create_context_early, unusable
+        from distnet.backends.affinity import move_near_gpu
+        from distnet.backends.cuda.discovery import (
+            bus_id,
+            choose_gpu,
+            create_context_early,
+            unusable,
+        )
 
         ordinal = choose_gpu(local_rank)
+        gpus = [bus_id(choose_gpu(rank)) for rank in range(local_size)]
+        move_near_gpu(gpus, local_rank, core_sharers)
         create_context_early(ordinal)
         try:
             from distnet.backends.cuda.device import CudaDevice

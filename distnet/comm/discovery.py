@@ -140,6 +140,16 @@ def start_mpi(timeout: float) -> MPI.Intracomm | None:
     return MPI.COMM_WORLD
 
 
+def ranks_of_this_host(everyone: MPI.Intracomm) -> MPI.Comm:
+    """The part of ``everyone`` that runs on this rank's host. All ranks call this together."""
+    from mpi4py import MPI
+
+    if _is_slurms_pmi() and "SLURM_NODEID" in os.environ:
+        # Where srun places tasks by a list, its PMI tells each that it is alone on its node.
+        return everyone.Split(int(os.environ["SLURM_NODEID"]), everyone.rank)
+    return everyone.Split_type(MPI.COMM_TYPE_SHARED, key=everyone.rank)
+
+
 def choose_interface(name: str | None) -> None:
     """Have MPI and NCCL use this network interface. This comes before MPI starts."""
     if name:

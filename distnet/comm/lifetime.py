@@ -14,8 +14,9 @@ from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
 from distnet.backends import allowed_cores
+from distnet.backends.affinity import undo_default_binding
 from distnet.comm.activity import activity
-from distnet.comm.discovery import start_mpi
+from distnet.comm.discovery import ranks_of_this_host, start_mpi
 from distnet.errors import Failed, Refused, Stopped
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def world() -> Communicator:
     """All ranks of the job. From the first call on, a rank that fails or hangs ends them all."""
     from distnet.comm.communicator import Communicator
 
+    undo_default_binding()
     if (everyone := start_mpi(_job.timeout)) is None:
         return Communicator(None)
     from mpi4py import MPI
@@ -54,7 +56,7 @@ def world() -> Communicator:
     from distnet.comm.watchdog import Watchdog
 
     _job.failing = everyone.Dup()
-    on_this_host = everyone.Split_type(MPI.COMM_TYPE_SHARED, key=everyone.rank)
+    on_this_host = ranks_of_this_host(everyone)
     cores = allowed_cores()
     _job.core_sharers = sum(bool(cores & theirs) for theirs in on_this_host.allgather(cores))
     ranks = Communicator(everyone.Dup(), on_this_host.rank, on_this_host.size)

@@ -46,6 +46,8 @@ def test_a_script_gets_its_arguments_and_gpus_and_gives_its_exit_code(cluster):
     printed = json.loads(output.partition("places:")[2].splitlines()[0])
     assert printed["arguments"] == arguments
     assert sorted(printed["ranks"]) == ["localhost:0", "localhost:0", "localhost:1"]
+    # NCCL needs a rank to see its neighbours' GPUs, although Ray shows an actor only its own.
+    assert sorted(len(visible.split(",")) for visible in printed["visible"]) == [1, 2, 2]
 
 
 def test_too_large_a_request_waits_and_says_what_is_missing(cluster):

@@ -10,6 +10,7 @@ from tests.clusters.sandbox import Sandbox, require, wait_until
 from tests.clusters.slurm_cluster import SlurmCluster
 
 PLACES = Path(__file__).with_name("programs") / "places.py"
+SURVIVORS = Path(__file__).parents[1] / "launch" / "survivors.py"
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,8 @@ def finish(slurm, tmp_path):
 
     def finish(options, *arguments, code=0, **settings):
         outcome = slurm.outcome(slurm.submit(options, *arguments, cwd=tmp_path, **settings))
-        assert (outcome["ExitCode"], outcome["Restarts"]) == (f"{code}:0", "0"), outcome["log"]
+        assert code is None or outcome["ExitCode"] == f"{code}:0", outcome["log"]
+        assert outcome["Restarts"] == "0", outcome["log"]
         return outcome["log"]
 
     return finish
@@ -54,14 +56,41 @@ def test_two_nodes_give_the_weights_of_one_process(
         ("--nodes=2 --gres=gpu:2 --cpus-per-gpu=2", "node1:0 node1:1 node2:0 node2:1"),
         ("--gpus=5", "node1:0 node1:1 node1:2 node1:3 node2:0"),
         ("--ntasks=2 --gpus-per-task=1", "node1:0 node1:1"),
-        ("--nodes=2 --gpus-per-node=2 --ntasks-per-node=1", "node1:0 node2:0"),
+        ("--ntasks=2 --ntasks-per-gpu=1", "node1:0 node1:1"),
         ("--nodes=2", "node1: node2:"),
     ],
 )
-def test_each_way_of_asking_gives_each_rank_its_own_gpu(finish, options, places):
+def test_each_rank_takes_a_gpu_of_its_own_and_sees_its_neighbours(finish, options, places):
     arguments = ["two words", "--flag", "it's", "%a"]
     printed = finish(options, PLACES, *arguments).partition("places:")[2]
-    assert json.loads(printed) == {"ranks": places.split(), "arguments": arguments}
+    gpus = [place.split(":") for place in places.split()]
+    visible = [",".join(gpu for node, gpu in gpus if node == own) for own, _ in gpus]
+    wanted = {"ranks": places.split(), "visible": visible, "arguments": arguments}
+    assert json.loads(printed) == wanted
+
+
+def test_tasks_that_the_job_has_counted_are_kept(finish):
+    printed = finish("--nodes=2 --gpus-per-node=2 --ntasks-per-node=1", PLACES)
+    assert json.loads(printed.partition("places:")[2])["ranks"] == ["node1:0", "node2:0"]
+
+
+def test_ranks_keep_to_the_gpus_of_their_job_on_nodes_that_others_use(slurm, finish):
+    run = slurm.sandbox.run
+    other = run("sbatch", "--parsable", "--gpus=1", "-wnode1", "--wrap=sleep 600").split()[-1]
+    try:
+        wait_until(lambda: slurm.record(other)["JobState"] == "RUNNING")
+        printed = finish("--gpus=5 --ntasks-per-gpu=1", PLACES).partition("places:")[2]
+    finally:
+        run("scancel", other)
+        slurm.outcome(other)
+    assert json.loads(printed)["ranks"] == ["node1:1", "node1:2", "node1:3", "node2:0", "node2:1"]
+
+
+def test_a_rank_that_outlives_the_only_one_of_another_node_is_told_and_ended(finish):
+    log = finish("--nodes=2", SURVIVORS, "--max-restarts=0", code=None)
+    assert "Rank 1 (node2" in log
+    # That is how srun says that its own wait has run out.
+    assert "First task exited" not in log
 
 
 def test_a_job_goes_on_after_a_warning_and_a_preemption_and_not_after_scancel(

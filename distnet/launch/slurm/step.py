@@ -1,5 +1,6 @@
 """The srun command that fits this job's nodes, GPUs and MPI library."""
 
+import math
 import os
 import re
 import sys
@@ -10,9 +11,11 @@ from distnet.launch.mpiexec import OPEN_MPI, library_family
 from distnet.launch.slurm.commands import ask
 
 # Killing the others as soon as one rank exits with 2 or 75 would put a signal in place of that
-# code. Ranks end together, so one that is still there this much later has lost the rest.
+# code. After a killed rank the guards end the others, and srun's own wait is only the last resort.
 ENDING = "--kill-on-bad-exit=0", "--wait=30"
-TASK_RULES = "SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_GPU", "SLURM_GPUS_PER_TASK"
+TASK_RULES = "SLURM_NTASKS_PER_NODE", "SLURM_GPUS_PER_TASK"
+# Each of these makes srun show a task only its own GPU.
+GPU_BINDINGS = "SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_GPU_BIND", "SLURM_TRES_BIND"
 SURVEY = 'echo "node $SLURM_NODEID $SLURMD_NODENAME ${SLURM_GPUS_ON_NODE:-0}"'
 
 
@@ -24,16 +27,21 @@ class Step(NamedTuple):
 def plan_step(tasks: int | None) -> Step:
     """For ``tasks`` ranks, or as many as the job names, or one for each GPU, or for each node."""
     cpus = _counts(os.environ["SLURM_JOB_CPUS_PER_NODE"])
+    # With --ntasks-per-gpu, Slurm may count a node's tasks without regard to its GPUs.
+    tasks_per_gpu = int(os.environ.get("SLURM_NTASKS_PER_GPU", 0))
+    has_chosen_tasks = _has_chosen_tasks(len(cpus)) and not tasks_per_gpu
+    _unbind_gpus(tasks_per_gpu)
     if tasks:
         layout = [f"--ntasks={tasks}", f"--nodes={min(tasks, len(cpus))}", "--overcommit"]
         counts = [len(range(node, tasks, len(cpus))) for node in range(min(tasks, len(cpus)))]
-    elif _has_chosen_tasks(len(cpus)):
+    elif has_chosen_tasks:
         layout, counts = [], _counts(os.environ["SLURM_TASKS_PER_NODE"])
     else:
-        by_node = _tasks_by_node(len(cpus))
+        by_node = _tasks_by_node(len(cpus), tasks_per_gpu or 1)
         layout, counts = _layout(by_node), list(by_node.values())
 
-    words = ["srun", *ENDING, *layout]
+    # srun would take over sbatch's --export, and with NONE the ranks would lack their settings.
+    words = ["srun", "--export=ALL", *ENDING, *layout]
     if sum(counts) > 1 and "SLURM_MPI_TYPE" not in os.environ:
         words.append(f"--mpi={_plugin()}")
     # Slurm cannot bind tasks well that it has not counted. The ranks divide the cores themselves.
@@ -53,13 +61,30 @@ def _has_chosen_tasks(nodes: int) -> bool:
     return has_rule or int(os.environ.get("SLURM_NTASKS", 0)) > nodes
 
 
-def _tasks_by_node(nodes: int) -> dict[str, int]:
+def _unbind_gpus(tasks_per_gpu: int) -> None:
+    """Let every task see all of the job's GPUs on its node, which NCCL needs to use NVLink.
+
+    This takes the requests to bind out of the environment that srun inherits. With --gpu-bind=none,
+    Slurm 22.05 would leave CUDA_VISIBLE_DEVICES unset, and ranks could take other jobs' GPUs.
+    """
+    if tasks_per_gpu and "SLURM_NTASKS" in os.environ:
+        # Otherwise the step of a job that has counted its GPUs by its tasks would get none.
+        gpus = math.ceil(int(os.environ["SLURM_NTASKS"]) / tasks_per_gpu)
+        os.environ.setdefault("SLURM_GPUS", str(gpus))
+    for name in GPU_BINDINGS:
+        os.environ.pop(name, None)
+    per_task = os.environ.pop("SLURM_TRES_PER_TASK", "").split(",")
+    if others := ",".join(request for request in per_task if "gpu" not in request):
+        os.environ["SLURM_TRES_PER_TASK"] = others
+
+
+def _tasks_by_node(nodes: int, tasks_per_gpu: int) -> dict[str, int]:
     """Nodes may have been given different numbers of GPUs, which only each one's steps are told."""
     each = f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"
     answer = ask("srun", "--mpi=none", *each, "/bin/sh", "-c", SURVEY)
     found = re.findall(r"^node (\d+) (\S+) (\d+)$", answer, re.MULTILINE)
     found.sort(key=lambda fields: int(fields[0]))
-    return {name: max(1, int(gpus)) for _, name, gpus in found}
+    return {name: max(1, tasks_per_gpu * int(gpus)) for _, name, gpus in found}
 
 
 def _layout(tasks: dict[str, int]) -> list[str]:
@@ -67,9 +92,8 @@ def _layout(tasks: dict[str, int]) -> list[str]:
     options = [f"--ntasks={sum(tasks.values())}", "--overcommit"]
     if len(set(tasks.values())) == 1:
         return [*options, f"--ntasks-per-node={max(tasks.values())}"]
-    # Placed by a list, ranks do not learn which of them share a node, so Slurm hands out the GPUs.
     hosts = ",".join(name for name, count in tasks.items() for _ in range(count))
-    return [*options, "--distribution=arbitrary", f"--nodelist={hosts}", "--gpu-bind=single:1"]
+    return [*options, "--distribution=arbitrary", f"--nodelist={hosts}"]
 
 
 def _threads(cpus: list[int], tasks: list[int]) -> str:
