@@ -150,7 +150,7 @@ def test_a_mask_whose_header_is_silent_or_rounded_lies_as_its_volume_does(affine
 
 
 def test_nnunets_ignore_label_is_no_class(task, save, here):
-    labels = {"background": 0, "liver": 1, "ignore": 5}
+    labels = {"background": 0, "liver": 1, "ignore": 5.0}
     (here / "task/dataset.json").write_text(json.dumps({"labels": labels}))
     save("task/labelsTr/case_0.nii.gz", np.full((5, 6, 7), 5, np.uint8))
     data = from_files(path=task, val=task)

@@ -151,7 +151,7 @@ def _named_classes(path: str, version: int) -> tuple[dict[str, str], tuple[str, 
         if not isinstance(labels, dict):
             return {}, ()
         if not all(key.isdecimal() for key in labels):
-            labels = {str(value): name for name, value in labels.items()}
+            labels = {str(value).removesuffix(".0"): name for name, value in labels.items()}
         # In version 1 it is a class like the others.
         ignored = tuple(value for value in labels if labels[value] == "ignore" and version > 1)
         # nnU-Net's regions are lists of values, which name no single class.
