@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from distnet.data import Dataset
+from distnet.data.description import Description
 from distnet.data.samples import as_samples
 from distnet.errors import Refused
 from distnet.formats.imported import ImportedModel
@@ -33,7 +34,18 @@ def normalized_for(
     description = replace(dataset.description, **found)
     if description.patch and description.mean.ndim > 1:
         config.refuse("data.mean", "Patches need a mean for each channel, not a whole sample.")
+    match_input_type(model, description)
     return replace(dataset, description=description)
+
+
+def match_input_type(model: Module, description: Description) -> None:
+    """Let a network that declares integers take floats, if its inputs are normalised after all.
+
+    They are where the config asks for it, and in the runs of distnet 0.1.
+    """
+    is_normalized = np.any(description.mean != 0) or np.any(description.std != 1)
+    if is_normalized and isinstance(model, ImportedModel):
+        model.integer_inputs = {}
 
 
 def _of_weights(pretrained: Pretrained, dataset: Dataset) -> dict[str, Any]:
@@ -47,6 +59,8 @@ def _of_weights(pretrained: Pretrained, dataset: Dataset) -> dict[str, Any]:
 def _of_network(model: Module, config: Config, dataset: Dataset) -> dict[str, Any]:
     if not isinstance(model, ImportedModel):
         return {}
+    if model.integer_inputs:
+        return {"mean": 0, "std": 1}
     if config.model is None or not config.model.name.lower().endswith(".onnx"):
         stated = {"mean": model.input_mean, "std": model.input_std}
         return {key: value for key, value in stated.items() if value is not None}

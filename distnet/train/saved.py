@@ -23,6 +23,8 @@ from distnet.storage.copies import name_in
 from distnet.storage.scratch import Scratch
 from distnet.train.folder import RunFolder, parse_object
 from distnet.train.logs import tell
+from distnet.train.model_fingerprint import Fingerprint, fingerprint, has_changed
+from distnet.train.normalization import match_input_type
 from distnet.train.pretrained import choose_model, find_weights, model_in
 from distnet.train.rebuilding import rebuild
 from distnet.urls import FILE_URL, is_url
@@ -44,6 +46,8 @@ class Saved:
     """The ``model`` section that rebuilds it."""
     trained_on: Mapping[str, Any] = field(default_factory=dict)
     """The size and the checksums of its run's data."""
+    fingerprint: Fingerprint = field(default_factory=dict)
+    """What the model computed when it was trained."""
 
 
 def open_model(
@@ -54,6 +58,7 @@ def open_model(
     A run gives its final model, or its best with ``best`` or if it has not finished. The weights
     go into ``model`` if that is given. ``factory``, which commands take as ``--model``, is a
     ``net.py:make_model`` or a network's file to use in place of the one that the run names.
+    Without either, a model whose file now computes something else is refused.
     """
     local = source.removeprefix(FILE_URL)
     path = Path(local).expanduser()
@@ -124,13 +129,30 @@ def _open_file(
         description = Description.from_json(stored)
         shape = tuple(int(length) for length in stored.get("model_shape", stored["shape"]))
         trained_on = dict(stored.get("trained_on", {}))
+        as_trained = dict(stored.get("model_fingerprint", {}))
     except (KeyError, TypeError, ValueError) as error:
         raise Refused(f"{name} is damaged: its description cannot be read.") from error
-    section = stored.get("model")
+    section, built_from = stored.get("model"), None
+    is_chosen = model is not None or factory is not None
     if model is None:
         model, section = rebuild(section, shape, description.classes, name, config_path, factory)
+        built_from = section["name"]
     read_weights(model, path, shape, name=name, new_head=False)
-    return Saved(model, shape, description, name, config_path, section, trained_on)
+    match_input_type(model, description)
+    now = fingerprint(model, shape, built_from, ["evaluation"]) if as_trained else {}
+    if has_changed(as_trained, now, "evaluation"):
+        _report_change(name, built_from or "The model", is_chosen)
+    return Saved(model, shape, description, name, config_path, section, trained_on, as_trained)
+
+
+def _report_change(name: str, built_from: str, is_chosen: bool) -> None:
+    problem = f"{built_from} computes something else than the model that {name} was trained with."
+    if not is_chosen:
+        raise Refused(
+            f"{problem} Restore the file and those that it imports, or give the earlier version "
+            f"with --model. To use the weights in the changed model, add --model {built_from}."
+        )
+    tell(f"{problem} It is used, since you have named it.", announced_rank())
 
 
 def _open_repository(path: Path, card: hub.Card, name: str, model: Module | None) -> Saved:

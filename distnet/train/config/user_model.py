@@ -54,9 +54,13 @@ def passing_data(factory: Callable[..., Any]) -> Callable[..., Any]:
     return build
 
 
+def module_name(path: Path) -> str:
+    """The name under which a model's file is imported. Its own may be model or random."""
+    return f"_distnet_model_{zlib.crc32(bytes(path)):08x}"
+
+
 def _import(path: Path) -> ModuleType:
-    # The name is one of our own, since the file may be called model.py or random.py.
-    name = f"_distnet_model_{zlib.crc32(bytes(path)):08x}"
+    name = module_name(path)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
