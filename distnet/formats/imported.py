@@ -82,6 +82,9 @@ class ImportedModel(Module):
     optional_variables: frozenset[str] = frozenset()
     """The names of those that saved weights may lack. They then keep the network file's values."""
 
+    takes_blue_first = False
+    """Whether its weights are from Caffe, which reads pictures with blue as the first channel."""
+
     input_mean: tuple[float, ...] | None = None
     """What the file takes from stored inputs: one number, or one for each channel, red first."""
     input_std: float | None = None

@@ -4,8 +4,10 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from distnet.data.samples import Samples
 from distnet.errors import Refused
 from distnet.formats import hub
+from distnet.formats.imported import ImportedModel
 from distnet.formats.pickles import refuse_pickle
 from distnet.formats.weights import read_weights, write_weights
 from distnet.graph.node import Shape
@@ -43,6 +45,23 @@ def start_from(model: Module, section: Model, shape: Shape | None = None) -> Pre
     if section.weights is None:
         return Pretrained()
     return load_weights(model, section.weights, shape=shape)
+
+
+def match_colours(model: Module, inputs: Samples, shape: Shape) -> list[str]:
+    """Adapt Caffe's weights if ``inputs`` are colour pictures, and give notes. Arrays need nothing.
+
+    Args:
+        shape: One input of the model.
+    """
+    if not (isinstance(model, ImportedModel) and model.takes_blue_first and shape[-1:] == (3,)):
+        return []
+    from distnet.data.files.readers import IMAGES
+    from distnet.formats.caffe.colours import put_red_first
+
+    if not inputs.place(0).lower().endswith(IMAGES):
+        return []
+    put_red_first(model, shape)
+    return ["Caffe's weights expect blue first, and are reordered for pictures with red first."]
 
 
 def load_weights(

@@ -177,7 +177,7 @@ def _open_network(path: Path, name: str) -> Saved:
     if path.suffix.lower() == ".prototxt":
         weights = path.with_suffix(".caffemodel")
         if weights.exists():
-            for note in reader.load_weights(model, weights):
+            for note in reader.load_weights(model, weights, strict=True):
                 tell(note, announced_rank())
         elif model.variables():
             raise Refused(f"{name} holds no weights. Put its .caffemodel beside it, as {weights}.")
@@ -188,13 +188,14 @@ def _open_network(path: Path, name: str) -> Saved:
 
 
 def _plain(model: ImportedModel, shape: Shape, batch: int) -> Description:
-    """Inputs as they are, and numbered outputs."""
+    """Inputs as they are, or as a data layer of the file scales them, and numbered outputs."""
     outputs = networks.output_shape(model, shape, batch or 1) if shape and all(shape) else (0,)
     channels = max(shape[-1:], default=1) or 1
+    mean = model.input_mean or (0,)
     return Description(
         shape=shape,
         class_names=tuple(map(str, range(outputs[-1] if outputs else 1))),
-        mean=np.zeros(channels, np.float32),
-        std=np.ones(channels, np.float32),
+        mean=np.full(channels, mean if len(mean) in (1, channels) else 0, np.float32),
+        std=np.full(channels, model.input_std or 1, np.float32),
         target="mask" if math.prod(outputs[:-1]) > 1 else "class",
     )

@@ -32,10 +32,10 @@ SCHEMA: Schema = {
 }
 
 
-def load_weights(model: Module, path: str | os.PathLike[str]) -> list[str]:
+def load_weights(model: Module, path: str | os.PathLike[str], *, strict: bool = False) -> list[str]:
     """Set the layers of ``model`` that the file has by name, as Caffe does, and note the others.
 
-    If any blob does not fit, nothing is changed.
+    If any blob does not fit, or with ``strict`` if any layer has no weights, nothing is changed.
     """
     if not isinstance(model, Network):
         raise Refused(f"{path} holds Caffe's weights, which need a .prototxt as the model.")
@@ -58,14 +58,20 @@ def load_weights(model: Module, path: str | os.PathLike[str]) -> list[str]:
         )
     if not values:
         raise Refused(f"{path} has weights for no layer of {model.source}.")
-    for variable, array in values.items():
-        variable.assign(array)
-
     fresh = dict.fromkeys(
         entry.name
         for entry, weights in wanted.items()
         if any(getattr(entry.layer, weight.attribute) not in values for weight in weights)
     )
+    if strict and fresh:
+        raise Refused(
+            f"{path} has no weights for these layers of {model.source}: {', '.join(fresh)}. Give "
+            "them the names that they had in training, or train them with this as model.weights."
+        )
+    for variable, array in values.items():
+        variable.assign(array)
+    model.takes_blue_first = True
+
     names = {entry.name for entry in wanted}
     unused = [name for name in stored if name not in names]
     notes = {
