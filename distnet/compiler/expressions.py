@@ -19,6 +19,15 @@ from distnet.graph.reduction import COMBINERS, Reduce, around
 from distnet.graph.scalars import SCALARS
 from distnet.graph.windows import Fold, Unfold
 
+# Integers wrap around, as NumPy's do. In C only unsigned ones are sure to.
+WRAPPING = {
+    "add": "(BITS){0} + (BITS){1}",
+    "subtract": "(BITS){0} - (BITS){1}",
+    "multiply": "(BITS){0} * (BITS){1}",
+    "negative": "0 - (BITS){0}",
+    "abs": "{0} < 0 ? 0 - (BITS){0} : (BITS){0}",
+}
+
 
 class Expressions:
     """Writes ``statements`` for nodes. Those in ``readers`` are read from memory instead.
@@ -82,6 +91,8 @@ class Expressions:
         if op.function == "copy":
             return operands[0]
         code = scalar.code if scalar.exact else rounding(scalar.code, node.dtype)
+        if node.dtype in (DType.int32, DType.int64) and op.function in WRAPPING:
+            code = WRAPPING[op.function].replace("BITS", f"u{value_type(node.dtype)}")
         return self._let(node, code, *operands)
 
     def _combine(self, node: Node, function: str, values: list[Value]) -> Value:

@@ -6,6 +6,7 @@ from typing import Any
 from distnet.graph.dtypes import DType, as_dtype
 from distnet.graph.generators import Iota, constant
 from distnet.graph.node import Shape, ShapeError
+from distnet.tensor.checks import require_within, unchecked
 from distnet.tensor.tensor import Tensor
 
 __all__ = ["arange", "eye", "full", "one_hot", "ones", "zeros"]
@@ -28,7 +29,8 @@ def ones(shape: int | Sequence[int], dtype: Any = DType.float32) -> Tensor:
 
 def eye(size: int, dtype: Any = DType.float32) -> Tensor:
     """The identity matrix ``(size, size)``."""
-    return one_hot(arange(*as_shape(size)), size, dtype)
+    with unchecked():
+        return one_hot(arange(*as_shape(size)), size, dtype)
 
 
 def arange(start: int, stop: int | None = None, step: int = 1) -> Tensor:
@@ -39,9 +41,14 @@ def arange(start: int, stop: int | None = None, step: int = 1) -> Tensor:
 
 
 def one_hot(labels: Tensor, classes: int, dtype: Any = DType.float32) -> Tensor:
-    """``(...)`` to ``(..., classes)``: 1 at each label's place, if it has one, and 0 elsewhere."""
+    """``(...)`` to ``(..., classes)``: 1 at each label's place, and 0 elsewhere.
+
+    A label that is not from 0 to ``classes - 1`` raises `IndexError`.
+    """
     if labels.dtype.is_float:
         raise ShapeError(f"Labels must be integers, not {labels.dtype}.")
+    problem = f"Label {{}} is not one of the {classes} classes, which count from 0."
+    require_within(labels.node, range(classes), problem)
     return (labels[..., None] == arange(classes)).astype(dtype)
 
 

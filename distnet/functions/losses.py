@@ -13,6 +13,7 @@ from distnet.functions.elementwise import exp, log, where
 from distnet.functions.precision import widened
 from distnet.graph.dtypes import DType, promote
 from distnet.graph.node import ShapeError
+from distnet.tensor.checks import require_within, unchecked
 from distnet.tensor.tensor import Tensor, apply, tensor
 
 __all__ = [
@@ -40,6 +41,8 @@ def cross_entropy(
     ``labels`` are class numbers from 0, and a sample with several gets the mean of their losses.
     The target gives ``1 - label_smoothing`` to the label, spreads ``label_smoothing`` evenly over
     all classes, and is multiplied by ``class_weights``. The label ``ignore_label`` has a loss of 0.
+    Any other label that is no class raises `IndexError`.
+
     PyTorch's mean is the sum of this over the sum of ``losses.sample_weights(labels, **options)``.
     """
     labels = _checked_labels("cross_entropy", logits, labels)
@@ -50,7 +53,7 @@ def cross_entropy(
         logits = where(_is_ignored(labels, ignore_label)[..., None], 0, logits)
     shifted = below_maximum(logits, axis=-1)
     normalizer = log(exp(shifted).sum(axis=-1))
-    is_label = one_hot(labels, classes, DType.bool)
+    is_label = _one_hot(labels, classes, ignore_label, DType.bool)
 
     def smoothed(values: Tensor) -> Tensor:
         picked = where(is_label, values, 0)
@@ -88,7 +91,7 @@ def dice_loss(
     labels = _checked_labels("dice_loss", logits, labels)
     if not smoothing > 0:
         raise ValueError(f"smoothing must be positive, not {smoothing}.")
-    predicted, wanted = softmax(widened(logits)), one_hot(labels, logits.shape[-1])
+    predicted, wanted = softmax(widened(logits)), _one_hot(labels, logits.shape[-1], ignore_label)
     if ignore_label is not None:
         is_ignored = _is_ignored(labels, ignore_label)[..., None]
         predicted, wanted = where(is_ignored, 0, predicted), where(is_ignored, 0, wanted)
@@ -112,7 +115,11 @@ def sample_weights(
     labels = tensor(labels)
     if class_weights is None and ignore_label is None:
         return full(len(labels), 1)
-    weights = 1.0 if class_weights is None else tensor(class_weights, DType.float32)[labels]
+    weights: Tensor | float = 1.0
+    if class_weights is not None:
+        _require_classes(labels, len(class_weights), ignore_label)
+        with unchecked():
+            weights = tensor(class_weights, DType.float32)[labels]
     if ignore_label is not None:
         weights = where(_is_ignored(labels, ignore_label), 0, weights)
     return _sample_means(tensor(weights))
@@ -177,6 +184,22 @@ def _checked_labels(name: str, logits: Tensor, labels: Tensor) -> Tensor:
             f"not {logits.shape} and {labels.shape}."
         )
     return labels
+
+
+def _require_classes(labels: Tensor, classes: int, ignore_label: int | None) -> None:
+    problem = (
+        f"Label {{0}} is not one of the {classes} classes, which count from 0. "
+        "If it marks padding, set ignore_label={0}."
+    )
+    require_within(labels.node, range(classes), problem, ignore_label)
+
+
+def _one_hot(
+    labels: Tensor, classes: int, ignore_label: int | None, dtype: DType = DType.float32
+) -> Tensor:
+    _require_classes(labels, classes, ignore_label)
+    with unchecked():
+        return one_hot(labels, classes, dtype)
 
 
 def _is_ignored(labels: Tensor, ignore_label: int) -> Tensor:

@@ -46,10 +46,11 @@ def randint(shape: int | Sequence[int], low: int, high: int, *, per_sample: bool
 def dropout(x: Tensor, rate: float = 0.5) -> Tensor:
     """In training, each element is 0 with probability ``rate``, and else ``x / (1 - rate)``.
 
-    The first axis runs over samples, and a sample's mask does not depend on its rank.
+    A sample's mask does not depend on its rank, whichever axis the samples have been moved to.
+    A tensor without samples, such as a weight, gets the same mask on all ranks.
     """
     if not 0 <= rate < 1:
         raise ValueError(f"A dropout rate is at least 0 and less than 1, not {rate}.")
     if not context().training or rate == 0:
         return x
-    return where(uniform(x.shape) >= rate, x * (1 / (1 - rate)), 0)
+    return where(random.uniform_like(x) >= rate, x * (1 / (1 - rate)), 0)

@@ -8,6 +8,7 @@ from distnet.functions.elementwise import where
 from distnet.graph.attention import Attention
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError
+from distnet.tensor.checks import require_within, unchecked
 from distnet.tensor.tensor import Tensor, lift, product_operands, tensor
 
 __all__ = ["attention", "embedding"]
@@ -16,12 +17,16 @@ __all__ = ["attention", "embedding"]
 def embedding(indices: Tensor, weight: Tensor) -> Tensor:
     """``weight[indices]``: ``(...)`` and ``(entries, *size)`` to ``(..., *size)``.
 
-    The gradients of repeated indices add up. An index past the end reads the last entry.
+    The gradients of repeated indices add up. An index that is negative or past the end raises
+    `IndexError`.
     """
     indices = tensor(indices)
     if indices.dtype.numpy.kind not in "iu":
         raise ShapeError(f"embedding takes integer indices, then the weight, not {indices.dtype}.")
-    return weight[indices]
+    problem = f"Token {{}} is outside an embedding of {len(weight)} entries, which count from 0."
+    require_within(indices.node, range(len(weight)), problem)
+    with unchecked():
+        return weight[indices]
 
 
 def attention(

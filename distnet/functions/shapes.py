@@ -147,18 +147,28 @@ def _extended(
 def take(x: Tensor, indices: Tensor | ArrayLike, axis: int) -> Tensor:
     """The entries ``indices`` along ``axis``, which the axes of ``indices`` replace.
 
-    A negative index counts from the end, and one outside the axis reads the nearer end.
+    A negative index counts from the end, and one outside the axis raises `IndexError`.
     """
-    return lift(indexing.take, x, tensor(indices), normalize_axis(axis, x.shape))
+    axis = normalize_axis(axis, x.shape)
+    return x[(*[slice(None)] * axis, _as_positions(indices))]
 
 
 def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """For axis 1, ``result[i, j] = x[i, indices[i, j]]``; likewise for the others.
 
     ``indices`` has as many axes as ``x``, and broadcasts along all but ``axis``. A negative index
-    counts from the end, and one outside the axis reads the nearer end.
+    counts from the end, and one outside the axis raises `IndexError`.
     """
     axis, indices = normalize_axis(axis, x.shape), tensor(indices)
+    indexing.require_in_axis(indices.node, x.shape[axis])
     if indices.dtype.numpy.kind == "i":
         indices = apply("where", indices < 0, indices + x.shape[axis], indices)
     return lift(indexing.take_along, x, indices, axis)
+
+
+def _as_positions(indices: Tensor | ArrayLike) -> Tensor | np.ndarray:
+    """Indices that the host knows stay there, where checking them costs the step nothing."""
+    positions = indices if isinstance(indices, Tensor) else np.asarray(indices)
+    if str(positions.dtype) == "bool":
+        raise ShapeError("Indices must be integers, not bool.")
+    return positions

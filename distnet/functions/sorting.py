@@ -8,6 +8,7 @@ from distnet.functions.elementwise import isnan, stop_gradient, where
 from distnet.functions.shapes import moveaxis, pad, take_along_axis
 from distnet.graph.generators import highest, lowest
 from distnet.graph.node import ShapeError, normalize_axis
+from distnet.tensor.checks import unchecked
 from distnet.tensor.tensor import Tensor, order_reversed
 
 __all__ = ["argsort", "sort", "topk"]
@@ -28,7 +29,8 @@ def topk(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tenso
     else:
         positions = arange(k).broadcast_to((*lined_up.shape[:-1], k))
     positions = moveaxis(positions.reshape(*lined_up.shape[:-1], k), -1, axis)
-    return take_along_axis(x, positions, axis), positions
+    with unchecked():
+        return take_along_axis(x, positions, axis), positions
 
 
 def sort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:

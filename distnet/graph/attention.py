@@ -51,8 +51,7 @@ class Attention(Op):
 
     def weights(self, query: Node, key: Node, bias: Sequence[Node]) -> Node:
         """The softmax, in at least FP32."""
-        # Scaling first keeps half-precision scores in range.
-        scores = cast(Matmul(False, True)(query * self.scale, key), query.dtype.wide)
+        scores = _wide_product(query, key) * self.scale
         scores = self.masked(sum((cast(x, scores.dtype) for x in bias), scores))
         if not scores.size:
             return scores
@@ -89,8 +88,13 @@ class AttentionGradient(Op):
     def by_scores(self, *inputs: Node) -> Node:
         incoming, query, key, value, *bias = inputs
         weights = self.forward.weights(query, key, bias)
-        by_weights = cast(Matmul(False, True)(incoming, value), weights.dtype)
+        by_weights = _wide_product(incoming, value)
         return weights * (by_weights - reduce("sum", weights * by_weights, [3]))
+
+
+def _wide_product(left: Node, right: Node) -> Node:
+    """``left @ right.T`` in at least FP32. Softmax turns a rounding of 1 into a factor of e."""
+    return Matmul(False, True)(cast(left, left.dtype.wide), cast(right, right.dtype.wide))
 
 
 def packed(parts: Sequence[Node]) -> Node:

@@ -73,6 +73,20 @@ class StopGradient(Op):
         return inputs[0]
 
 
+@dataclass(frozen=True)
+class Identity(Op):
+    """The input's value as a node of its own, whose gradient can be asked for. It costs nothing."""
+
+    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def gradient(self, node: Node, incoming: Node) -> Gradients:
+        return [incoming]
+
+    def expand(self, *inputs: Node) -> Node:
+        return inputs[0]
+
+
 def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype is dtype else Cast(dtype)(x)
 

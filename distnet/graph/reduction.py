@@ -65,7 +65,10 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class ArgMax(Op):
-    """The first position of the maximum along the middle of three axes; 0 if there is a NaN."""
+    """The first position of the maximum along the middle of three axes."""
+
+    finds_nan: bool = False
+    """Whether a NaN counts as the maximum. If not, a row with one gives 0, which costs less."""
 
     def infer(self, *inputs: Node) -> tuple[Shape, DType]:
         outer, length, inner = inputs[0].shape
@@ -76,7 +79,10 @@ class ArgMax(Op):
     def expand(self, *inputs: Node) -> Node:
         (x,) = inputs
         length = x.shape[1]
-        candidates = where(apply("equal", x, Reduce("max")(x)), positions(x.shape, 1), length)
+        is_maximum = apply("equal", x, Reduce("max")(x))
+        if self.finds_nan and x.dtype.is_float:
+            is_maximum = is_maximum | apply("not_equal", x, x)
+        candidates = where(is_maximum, positions(x.shape, 1), length)
         return cast(Reduce("min")(candidates) % length, self.infer(x)[1])
 
 
@@ -86,11 +92,19 @@ def around(shape: Shape, first: int, last: int) -> Shape:
     return tuple(map(math.prod, parts))
 
 
+def sum_type(dtype: DType, count: int) -> DType:
+    """The type for a sum of ``count`` values, in which one of booleans or bytes cannot overflow."""
+    is_narrow = dtype in (DType.bool, DType.uint8)
+    if is_narrow and count * highest(dtype) > highest(DType.int32):
+        return DType.int64
+    return promote(dtype.wide, DType.int32)
+
+
 def reduce(kind: Kind, x: Node, axes: Iterable[int]) -> Node:
     """Reduces ``axes`` to length 1. Sums are taken, and returned, in at least 32 bits."""
-    if kind == "sum":
-        x = cast(x, promote(x.dtype.wide, DType.int32))
     remaining = sorted(axis for axis in set(axes) if x.shape[axis] != 1)
+    if kind == "sum":
+        x = cast(x, sum_type(x.dtype, math.prod(x.shape[axis] for axis in remaining)))
     while remaining:
         # Axes with only lengths of 1 between them are reduced together.
         first = last = remaining.pop()

@@ -12,7 +12,7 @@ from distnet.graph.node import Array
 from distnet.nn.calls import named
 from distnet.spelling import suggestion
 from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Parameter, Variable
+from distnet.tensor.variable import Parameter, Parameters, Variable
 
 
 class Module:
@@ -48,7 +48,9 @@ class Module:
     def parameters(self) -> dict[str, Parameter]:
         """The variables that are trained, in the order of definition. Frozen ones are not."""
         frozen = {variable for module in self.modules().values() for variable in module._frozen}
-        return {name: found for name, found in self.all_parameters().items() if found not in frozen}
+        free = {name: found for name, found in self.variables().items() if found not in frozen}
+        trained = {name: found for name, found in free.items() if isinstance(found, Parameter)}
+        return Parameters(trained, {name: free[name] for name in free if name not in trained})
 
     def all_parameters(self) -> dict[str, Parameter]:
         """The parameters, frozen or not."""

@@ -1,65 +1,94 @@
-"""An exponential moving average of the weights."""
+"""An exponential moving average (EMA) of the weights, and of the statistics that go with them."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from distnet import functions as F
 from distnet.tensor.trace import Trace, active_trace
-from distnet.tensor.variable import Variable, assigned
+from distnet.tensor.variable import Parameters, Variable
 
 
 class MovingAverage:
-    """``a = decay * a + (1 - decay) * p`` after each update. The first update sets ``a = p``."""
+    """``a = decay * a + (1 - decay) * p`` after each update. The first update sets ``a = p``.
+
+    The running statistics of the parameters' model are averaged likewise, because those of the
+    latest weights do not fit weights from many steps ago.
+    """
 
     def __init__(self, parameters: Mapping[str, Variable], decay: float) -> None:
-        self._parameters = parameters
+        buffers = parameters.buffers if isinstance(parameters, Parameters) else {}
+        self._buffers = {name: x for name, x in buffers.items() if x.dtype.is_float}
+        self._followed = {**parameters, **self._buffers}
         self._decay = decay
         self._count = Variable(0)
-        self._averages = {name: Variable.zeros(x.shape, x.dtype) for name, x in parameters.items()}
+        # Only a step shows which buffers are statistics, so each counts its own updates.
+        self._buffer_counts = {name: Variable(0) for name in self._buffers}
+        self._averages = {
+            name: Variable.zeros(x.shape, x.dtype) for name, x in self._followed.items()
+        }
 
     def variables(self) -> dict[str, Variable]:
         """All that a checkpoint needs to hold of this average."""
-        named = {f"average.{name}": average for name, average in self._averages.items()}
-        return {"averaged": self._count, **named}
+        named = {"averaged": self._count}
+        for name, average in self._averages.items():
+            if name in self._buffers:
+                named[f"statistics.average.{name}"] = average
+                named[f"statistics.averaged.{name}"] = self._buffer_counts[name]
+            else:
+                named[f"average.{name}"] = average
+        return named
 
     def weights(self) -> dict[str, Variable]:
-        """Each parameter's average, or before the first update the parameter itself."""
-        return dict(self._averages if int(self._count) else self._parameters)
+        """Each variable's average, or before its first update the variable itself."""
+        is_started = {count: bool(count) for count in (self._count, *self._buffer_counts.values())}
+        return {
+            name: self._averages[name] if is_started[self._count_of(name)] else variable
+            for name, variable in self._followed.items()
+        }
 
-    def follow(self, trace: Trace) -> None:
-        """Take in the values that the parameters will have when the step of ``trace`` ends."""
-        share = F.where(self._count > 0, 1 - self._decay, 1.0)
-        for name, parameter in self._parameters.items():
-            average = self._averages[name]
-            average.assign(average + share * (assigned(parameter, trace) - average))
-        self._count.assign(self._count + 1)
+    def follow(self) -> None:
+        """Take in the present values."""
+        shares = {}
+        for name, variable in self._followed.items():
+            if name in self._buffers and not variable.memory.is_running_average:
+                continue
+            count, average = self._count_of(name), self._averages[name]
+            if count not in shares:
+                shares[count] = F.where(count > 0, 1 - self._decay, 1.0)
+            average.assign(average + shares[count] * (variable - average))
+        for count in shares:
+            count.assign(count + 1)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Inside, the parameters read as their averages."""
-        with self._by_value() if active_trace.get() is None else self._by_node():
+        """Inside, the variables read as their averages."""
+        trace = active_trace.get()
+        with self._by_value() if trace is None else self._by_node(trace):
             yield
+
+    def _count_of(self, name: str) -> Variable:
+        return self._buffer_counts.get(name, self._count)
 
     @contextmanager
     def _by_value(self) -> Iterator[None]:
         """Changes what is in memory, which reaches functions that are already compiled."""
-        own = {name: parameter.numpy() for name, parameter in self._parameters.items()}
+        own = {name: variable.numpy() for name, variable in self._followed.items()}
         try:
             for name, average in self.weights().items():
-                self._parameters[name].assign(average)
+                self._followed[name].assign(average)
             yield
         finally:
             for name, value in own.items():
-                self._parameters[name].assign(value)
+                self._followed[name].assign(value)
 
     @contextmanager
-    def _by_node(self) -> Iterator[None]:
+    def _by_node(self, trace: Trace) -> Iterator[None]:
         """Changes what the function being traced reads, which copies nothing."""
-        own = {name: parameter.node for name, parameter in self._parameters.items()}
+        own = {variable.memory: variable.node for variable in self._followed.values()}
         try:
-            for name, parameter in self._parameters.items():
-                parameter.node = F.where(self._count > 0, self._averages[name], parameter).node
+            for name, variable in self._followed.items():
+                average = F.where(self._count_of(name) > 0, self._averages[name], variable)
+                trace.reads[variable.memory] = average.node
             yield
         finally:
-            for name, node in own.items():
-                self._parameters[name].node = node
+            trace.reads.update(own)

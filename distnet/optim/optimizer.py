@@ -14,8 +14,8 @@ from distnet.optim.schedules import Schedule
 from distnet.optim.settings import check_ranges, settings_by_name
 from distnet.tensor.context import context
 from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import Trace, as_one_step
-from distnet.tensor.variable import Variable, assigned
+from distnet.tensor.trace import as_one_step
+from distnet.tensor.variable import Variable
 
 Factor = Callable[[Tensor], Tensor]
 """From the step number to the factor on the learning rate: a `Schedule`, or any such function."""
@@ -59,18 +59,18 @@ class Optimizer:
             )
         self.steps = Variable(0)
         self.state: dict[str, Variable] = {"steps": self.steps}
-        self._average = None if average is None else MovingAverage(self.parameters, average)
+        self._average = None if average is None else MovingAverage(parameters, average)
 
     def variables(self) -> dict[str, Variable]:
         """All that a checkpoint needs to hold of this optimizer."""
         return self.state | (self._average.variables() if self._average else {})
 
     def averages(self) -> dict[str, Variable]:
-        """The moving average of each parameter. Without ``average`` there are none."""
+        """The moving average (EMA) of each parameter and running statistic, given ``average``."""
         return self._average.weights() if self._average else {}
 
     def averaged(self) -> AbstractContextManager[None]:
-        """Inside this block, the parameters read as their `averages`, if there are any.
+        """Inside this block, the model's variables read as their `averages`, if there are any.
 
         >>> with optimizer.averaged():
         ...     logits = model(images)
@@ -89,14 +89,16 @@ class Optimizer:
                 name: tensor(gradients[name], parameter.dtype)
                 for name, parameter in self.parameters.items()
             }
+            before = {name: Tensor.of(self.parameters[name].node) for name in self._ending()}
             self.apply(clipped(widened, self.clip_value, self.clip_norm), self._rates())
-            self._hold_finished(trace)
+            self._hold_finished(before)
             if self._average:
-                self._average.follow(trace)
+                self._average.follow()
             self.advance()
+            trace.confirm()
 
     def advance(self) -> None:
-        """Count this step, even if its update is cancelled. Within one step, twice is once."""
+        """Count a step, which moves the schedule on. `update` does this itself."""
         self.steps.assign(self.steps + 1)
 
     def apply(self, gradients: dict[str, Tensor], rates: dict[str, Tensor]) -> None:
@@ -125,12 +127,15 @@ class Optimizer:
         self.state |= {f"{kind}.{name}": variable for name, variable in made.items()}
         return made
 
-    def _hold_finished(self, trace: Trace) -> None:
+    def _ending(self) -> list[str]:
+        """The parameters that stop changing before the run ends."""
+        return [name for name, own in self.settings.items() if own["until"] is not None]
+
+    def _hold_finished(self, before: Mapping[str, Tensor]) -> None:
         """A rate of 0 would not stop a velocity, or a rescaling."""
-        for name, parameter in self.parameters.items():
-            if (until := self.settings[name]["until"]) is not None:
-                moved = assigned(parameter, trace)
-                parameter.assign(F.where(self._is_before(until), moved, parameter))
+        for name, old in before.items():
+            parameter = self.parameters[name]
+            parameter.assign(F.where(self._is_before(self.settings[name]["until"]), parameter, old))
 
     def _rates(self) -> dict[str, Tensor]:
         """Each parameter's learning rate. Those with equal settings share one computation."""

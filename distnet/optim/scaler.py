@@ -62,8 +62,9 @@ class LossScaler:
         """Update with the unscaled gradients if all are finite, and say whether they were.
 
         ``also_finite`` is a further value that has to be finite, such as the loss, or a boolean
-        that has to hold. Give sums over the ranks, so that all ranks decide alike. Inside `jit`,
-        an overflow cancels all of the step's assignments so far, batch-norm statistics included.
+        that has to hold. Give sums over the ranks, so that all ranks decide alike. An overflow
+        also takes back what `value_and_grad` has changed since the last update of any optimizer,
+        such as batch-norm statistics.
         """
         with as_one_step() as trace, scoped(SCOPE):
             checked = list(scaled_gradients.values())
@@ -73,10 +74,12 @@ class LossScaler:
                     F.where(also_finite, 0.0, float("nan")) if is_verdict else also_finite
                 )
             finite = _all_finite(checked)
-            inverse = 1 / self.scale
-            optimizer.update({name: scaled * inverse for name, scaled in scaled_gradients.items()})
-            trace.cancel_unless(finite.node)
-            optimizer.advance()
+            inverse, steps = 1 / self.scale, optimizer.steps + 1
+            with trace.provisional():
+                optimizer.update({name: x * inverse for name, x in scaled_gradients.items()})
+            trace.keep_if(finite.node)
+            # A skipped step keeps its place in the schedule.
+            optimizer.steps.assign(steps)
             self._adapt(finite)
         return finite
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from distnet.graph.dtypes import DType
@@ -30,11 +31,17 @@ class Context:
     """Where compiled functions run. None means the best device that works."""
     seed: int = 0
     step: Tensor | None = None
-    """The step number, from which random numbers follow. None counts a function's calls."""
+    """The step number, from which random numbers follow.
+
+    With a `Variable`, such as ``optimizer.steps``, or with None, every call draws new numbers. A
+    plain tensor pins them: a compiled function then draws the same in each call.
+    """
     placement: Placement | None = None
     """This rank's share of the batch. None means that it has all of it, as one group."""
     offset: Tensor | None = None
     """Added to ``placement.first``, for a function that is replayed on each micro-batch."""
+    eager_draws: Iterator[int] = field(default_factory=lambda: itertools.count(1), repr=False)
+    """Numbers the draws outside `jit` at a pinned step."""
 
     def key(self) -> tuple[Any, ...]:
         """Equal for contexts in which one trace of a function is valid."""
@@ -71,6 +78,8 @@ def using(**settings: Any) -> Iterator[None]:
             settings["precision"] = PRECISIONS[name]
         else:
             raise ValueError(f"{name!r} is not a precision. Use auto, {', '.join(PRECISIONS)}.")
+    if settings.keys() & {"seed", "step", "placement"}:
+        settings["eager_draws"] = itertools.count(1)
     token = _active.set(replace(context(), **settings))
     try:
         yield

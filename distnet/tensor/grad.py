@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +13,15 @@ from distnet.graph.dtypes import DType
 from distnet.graph.generators import constant
 from distnet.graph.movement import reshape
 from distnet.graph.node import Node, ShapeError
-from distnet.graph.pointwise import Cast, Map, cast
+from distnet.graph.pointwise import Cast, Identity, cast
 from distnet.tensor import trees
 from distnet.tensor.buckets import sum_over_ranks
 from distnet.tensor.context import context, using
 from distnet.tensor.devices import current_device
+from distnet.tensor.storage import Storage
 from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import active_trace, as_one_step
+from distnet.tensor.trace import Trace, active_trace, as_one_step
+from distnet.tensor.variable import Variable
 
 
 def value_and_grad(
@@ -36,19 +39,30 @@ def value_and_grad(
     @functools.wraps(function)
     def both(*arguments: Any, **keywords: Any) -> tuple[Any, Any]:
         is_outermost = active_trace.get() is None
-        with as_one_step(), using(training=context().training is not False):
+        is_training = context().training is not False
+        with as_one_step() as trace, trace.provisional(), using(training=is_training):
+            trace.has_gradients = True
             sources = parameters
             if sources is None:
                 sources = trees.map_leaves(_distinct, arguments[0])
                 arguments = (sources, *arguments[1:])
+            leaves, earlier_writes = trees.leaves(sources), len(trace.history)
+            versions = _watched(leaves, trace)
             value = function(*arguments, **keywords)
+            # A parameter that the function assigns to is used in several versions.
+            for storage, node in trace.history[earlier_writes:]:
+                versions.get(storage, []).append(node)
             loss = (value[0] if isinstance(value, tuple) else value).node
             if loss.size != 1 or not loss.dtype.is_float:
                 raise ShapeError(f"A loss is one float, not {loss.dtype}{list(loss.shape)}.")
             seed = constant(1, (), loss.dtype) if scale is None else cast(scale.node, loss.dtype)
-            nodes = [source.node for source in trees.leaves(sources)]
-            found = gradients(loss, reshape(seed, loss.shape), nodes)
-            result = value, trees.with_leaves(sources, [Tensor.of(node) for node in found])
+            nodes = [node for some in versions.values() for node in some]
+            found = dict(zip(nodes, gradients(loss, reshape(seed, loss.shape), nodes), strict=True))
+            totals = [
+                functools.reduce(operator.add, map(found.__getitem__, versions[_key(leaf)]))
+                for leaf in leaves
+            ]
+            result = value, trees.with_leaves(sources, list(map(Tensor.of, totals)))
         return trees.map_leaves(_detached, result) if is_outermost else result
 
     return both
@@ -81,9 +95,21 @@ def as_sent(gradient: Node, dtype: DType | None) -> Node:
     return gradient.inputs[0] if is_widened else gradient
 
 
+def _watched(sources: list[Tensor], trace: Trace) -> dict[Storage | Node, list[Node]]:
+    """The node of each source. What was computed from a variable before now is a constant."""
+    return {
+        key: [trace.watch(key, source.node) if isinstance(key, Storage) else key]
+        for key, source in {_key(source): source for source in sources}.items()
+    }
+
+
+def _key(source: Tensor) -> Storage | Node:
+    return source.memory if isinstance(source, Variable) else source.node
+
+
 def _distinct(argument: Any) -> Tensor:
     """``argument`` as a node of its own, so that its other uses do not count in its gradient."""
-    return Tensor.of(Map("copy")(tensor(argument).node))
+    return Tensor.of(Identity()(tensor(argument).node))
 
 
 def _detached(leaf: Any) -> Any:

@@ -16,6 +16,7 @@ from distnet.graph.movement import Slice, broadcast_to, reshape, transpose, with
 from distnet.graph.node import Array, Node, ShapeError
 from distnet.graph.pointwise import apply, cast, where
 from distnet.graph.reduction import around
+from distnet.tensor.checks import require_within
 from distnet.tensor.storage import Storage
 
 
@@ -34,6 +35,7 @@ def index(x: Node, key: tuple[Any, ...]) -> Node:
         elif isinstance(item, slice):
             x = Slice(axis, range(x.shape[axis])[item])(x)
         elif isinstance(item, Node):
+            require_in_axis(item, x.shape[axis])
             pickers[axis] = item
         elif _is_mask(item):
             x = _flattened_for(item, x, axis)
@@ -47,6 +49,12 @@ def index(x: Node, key: tuple[Any, ...]) -> Node:
     if not pickers:
         return x
     return _picked(x, pickers, destination=min(pickers) if are_adjacent else 0)
+
+
+def require_in_axis(indices: Node, length: int) -> None:
+    """Raise `IndexError` for an index outside an axis, where negative ones count from the end."""
+    problem = f"Index {{}} is outside an axis of length {length}."
+    require_within(indices, range(-length, length), problem)
 
 
 def take(x: Node, indices: Node, axis: int) -> Node:

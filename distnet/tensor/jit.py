@@ -19,12 +19,15 @@ from distnet.comm.programs import load_program
 from distnet.compiler.plan import Plan
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ancestors
-from distnet.tensor import trees
+from distnet.graph.pointwise import where
+from distnet.tensor import deferred, trees
+from distnet.tensor.checks import Status
 from distnet.tensor.context import Context, context
 from distnet.tensor.devices import current_device
+from distnet.tensor.sample_axis import mark_as_data
 from distnet.tensor.storage import Storage, Stored
 from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import Check, Trace, active_trace, tracing
+from distnet.tensor.trace import Trace, active_trace, confirm_eager_writes, tracing
 from distnet.tensor.variable import Variable
 
 WORTH_A_THREAD = 2**18
@@ -97,8 +100,6 @@ def trace_step(step: Callable[[], None]) -> Callable[[], Plan]:
 def _plan(trace: Trace, device: Device) -> tuple[Plan, list[Storage]]:
     """The plan that carries out the assignments of ``trace``, and all the storage that it uses."""
     trace.settle_averages()
-    if trace.calls is not None and isinstance(trace.calls.op, Stored):
-        trace.assignments[trace.calls.op.storage] = trace.calls + 1
     nodes = ancestors(trace.assignments.values())
     inputs = {node: node.op.storage for node in nodes if isinstance(node.op, Stored)}
     _draw_first_values(inputs.values())
@@ -123,7 +124,7 @@ class _Replay:
     device: Device
     arguments: list[Storage]
     results: Any
-    checks: list[tuple[Check, Storage]]
+    status: Status | None
     buffers: dict[Storage, Any]
     keep_alive: tuple[Context, Any]
     """The objects whose identities are part of this replay's key."""
@@ -137,7 +138,8 @@ class _Replay:
             if not _varies(leaf):
                 return leaf
             arguments.append(Storage.empty(leaf.shape, leaf.dtype, device))
-            return Tensor(arguments[-1].node())
+            mark_as_data(node := arguments[-1].node())
+            return Tensor(node)
 
         def keep(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
@@ -146,18 +148,16 @@ class _Replay:
             trace.assignments[result] = leaf.node
             return result
 
-        positional, keywords = trees.map_leaves(stand_in, call)
-        with tracing(Trace(eager=False)) as trace:
+        with tracing(Trace(eager=False, is_call=True)) as trace:
+            positional, keywords = trees.map_leaves(stand_in, call)
             returned = function(*positional, **keywords)
-            for check in trace.checks:
-                trace.cancel_unless(Tensor(check.holds).all().node)
+            status = _change_nothing_on_failure(trace) if trace.checks else None
             results = trees.map_leaves(keep, returned)
-            checks = [(check, keep(Tensor(check.holds))) for check in trace.checks]
         plan, used = _plan(trace, device)
         buffers = {storage: storage.buffer for storage in used}
         fixed = [leaf for leaf in trees.leaves(call) if not _varies(leaf)]
         program = load_program(device, plan)
-        return cls(program, device, arguments, results, checks, buffers, (context(), fixed))
+        return cls(program, device, arguments, results, status, buffers, (context(), fixed))
 
     def is_stale(self) -> bool:
         """Whether a variable has moved to another device since this was compiled."""
@@ -167,10 +167,23 @@ class _Replay:
         given = filter(_varies, trees.leaves(call))
         for argument, value in zip(self.arguments, given, strict=True):
             value.storage.copy_to(argument.on(self.device))
+        confirm_eager_writes()
         self.program.run()
-        for check, holds in self.checks:
-            check.raise_unless(holds.read())
+        if self.status is not None:
+            self._expect(self.status)
         return trees.map_leaves(self._copied, self.results)
+
+    def _expect(self, status: Status) -> None:
+        arrival = status.storage.on(self.device).read_later()
+
+        def outcome() -> Exception | None:
+            if error := status.error(arrival()):
+                status.clear()
+            return error
+
+        deferred.expect(outcome)
+        if self.device.is_synchronous:
+            deferred.raise_pending()
 
     def _copied(self, leaf: Any) -> Any:
         if not isinstance(leaf, Storage):
@@ -178,6 +191,15 @@ class _Replay:
         copy = Storage.empty(leaf.shape, leaf.dtype, self.device)
         leaf.copy_to(copy.on(self.device))
         return Tensor(copy.node())
+
+
+def _change_nothing_on_failure(trace: Trace) -> Status:
+    trace.settle_averages()
+    written, status = dict(trace.assignments), Status()
+    is_sound = status.record(trace.checks)
+    for storage, value in written.items():
+        trace.assignments[storage] = where(is_sound, value, storage.node())
+    return status
 
 
 def _as_argument(leaf: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Input, Node, Shape, ShapeError
+from distnet.tensor.deferred import raise_pending
 
 if TYPE_CHECKING:
     from distnet.backends.device import Buffer, Device
@@ -20,6 +21,9 @@ class Storage:
 
     Host arrays are replaced and never changed, so tensors may share them.
     """
+
+    is_variable = False
+    is_running_average = False
 
     def __init__(self, shape: Shape, dtype: DType, value: Array | Callable[[], Array]) -> None:
         self.shape = shape
@@ -44,6 +48,7 @@ class Storage:
 
     def read(self) -> Array:
         if self.buffer is not None:
+            raise_pending()
             return self.buffer.read()
         if callable(self._host):
             self._host = self._checked(self._host())

@@ -18,6 +18,7 @@ from distnet.graph.operators import Operators
 from distnet.tensor.axes import Axes, flat, named_axes, reduced_shape
 from distnet.tensor.context import context
 from distnet.tensor.indexing import index
+from distnet.tensor.sample_axis import mark_as_data
 from distnet.tensor.storage import Storage, Stored
 from distnet.tensor.trace import active_trace
 
@@ -28,10 +29,10 @@ class Tensor(Operators["Tensor"]):
     Make one with `tensor`. Operators, broadcasting and indexing are NumPy's.
     """
 
-    __slots__ = ("_known", "node")
+    __slots__ = ("_known", "_node")
 
     def __init__(self, node: Node, known: dict[Node, Array] | None = None) -> None:
-        self.node = node
+        self._node = node
         self._known = known
 
     @staticmethod
@@ -45,12 +46,16 @@ class Tensor(Operators["Tensor"]):
         return Tensor(node, trace.known)
 
     @property
+    def node(self) -> Node:
+        return self._node
+
+    @property
     def shape(self) -> Shape:
-        return self.node.shape
+        return self._node.shape
 
     @property
     def dtype(self) -> DType:
-        return self.node.dtype
+        return self._node.dtype
 
     @property
     def ndim(self) -> int:
@@ -58,7 +63,7 @@ class Tensor(Operators["Tensor"]):
 
     @property
     def size(self) -> int:
-        return self.node.size
+        return self._node.size
 
     @property
     def storage(self) -> Storage:
@@ -166,7 +171,11 @@ class Tensor(Operators["Tensor"]):
         return self.transpose()
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
-        return Tensor.of(movement.broadcast_to(self.node, tuple(shape)))
+        node, placement = movement.broadcast_to(self.node, tuple(shape)), context().placement
+        if placement and placement.count == 1 and node.shape[:1] == (1,):
+            # Repeating a token for one sample leaves no other sign in the graph.
+            mark_as_data(node := pointwise.Identity()(node))
+        return Tensor.of(node)
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """The sum, taken and returned in at least 32 bits."""
@@ -195,7 +204,7 @@ class Tensor(Operators["Tensor"]):
         """The first position of the maximum along ``axis``, or with None in the flat tensor."""
         axes = named_axes(axis, self.shape) or [0]
         lined_up = movement.reshape(self.node, reduction.around(self.shape, axes[0], axes[-1]))
-        position = pointwise.cast(reduction.ArgMax()(lined_up), DType.int32)
+        position = pointwise.cast(reduction.ArgMax(finds_nan=True)(lined_up), DType.int32)
         return Tensor.of(movement.reshape(position, reduced_shape(self.shape, axes, keepdims)))
 
     def argmin(self, axis: int | None = -1, keepdims: bool = False) -> Tensor:

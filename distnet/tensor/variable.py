@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from distnet.graph.dtypes import DType
 from distnet.graph.movement import broadcast_to
-from distnet.graph.node import Array, Shape
+from distnet.graph.node import Array, Node, Shape
 from distnet.graph.pointwise import cast
 from distnet.tensor.context import context
 from distnet.tensor.storage import Storage
 from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import Average, Trace, as_one_step
+from distnet.tensor.trace import Average, active_trace, as_one_step
 
 Initializer = Callable[[np.random.Generator, Shape], Array]
 
@@ -24,7 +24,7 @@ Initializer = Callable[[np.random.Generator, Shape], Array]
 class Variable(Tensor):
     """State, such as a counter or a running mean. It starts as ``value``."""
 
-    __slots__ = ("_storage",)
+    __slots__ = ("memory",)
 
     def __init__(self, value: Any, dtype: Any = None) -> None:
         start = tensor(value, dtype)
@@ -38,24 +38,40 @@ class Variable(Tensor):
         return variable
 
     def _hold(self, storage: Storage) -> None:
-        self._storage = storage
+        storage.is_variable = True
+        self.memory = storage
         super().__init__(storage.node())
 
-    def assign(self, value: Any) -> None:
-        """Change the value: inside `jit` or `value_and_grad` when it returns, otherwise at once.
+    @property
+    def node(self) -> Node:
+        trace = active_trace.get()
+        return (trace and trace.read(self.memory)) or self._node
 
-        Until then, reading the variable gives the value that it had before.
+    @property
+    def storage(self) -> Storage:
+        """Where the present value is kept. Inside `jit` there is none yet."""
+        trace = active_trace.get()
+        return self.memory if trace is None else Tensor.of(self.node).storage
+
+    def assign(self, value: Any) -> None:
+        """Change the value, as PyTorch's ``copy_`` does under ``no_grad``.
+
+        Later reads see the new value, with or without `jit`, and no gradient flows through it.
         """
         new = tensor(value) if isinstance(value, Tensor) else tensor(value, self.dtype)
         with as_one_step() as trace:
-            trace.assignments[self._storage] = broadcast_to(cast(new.node, self.dtype), self.shape)
+            trace.write(self.memory, broadcast_to(cast(new.node, self.dtype), self.shape))
 
     def move_towards(self, share: Tensor, momentum: float) -> None:
-        """Move by ``momentum`` towards the sum of ``share`` over all ranks and micro-batches."""
+        """Move by ``momentum`` towards the sum of ``share`` over all ranks and micro-batches.
+
+        Under `value_and_grad` this happens when that returns. A sum that is not finite is ignored.
+        """
         placement = context().placement
         ranks = placement.ranks if placement else None
+        self.memory.is_running_average = True
         with as_one_step() as trace:
-            trace.averages.append(Average(self.node, self._storage, share.node, momentum, ranks))
+            trace.move_later(Average(self.memory, share.node, momentum, ranks))
 
 
 class Parameter(Variable):
@@ -81,15 +97,18 @@ class Parameter(Variable):
     def reseed(self, seed: int, name: str) -> None:
         """Let ``seed`` and ``name`` decide the first value, unless it has been read or set."""
         initializer, shape = self._initializer, self.shape
-        if initializer is None or self._storage.is_made:
+        if initializer is None or self.memory.is_made:
             return
         key = [seed % 2**64, zlib.crc32(name.encode())]
-        self._storage.write(lambda: np.asarray(initializer(np.random.default_rng(key), shape)))
+        self.memory.write(lambda: np.asarray(initializer(np.random.default_rng(key), shape)))
 
 
-def assigned(variable: Variable, trace: Trace) -> Tensor:
-    """The value that ``variable`` will have when the step ends, by its assignments so far."""
-    return Tensor.of(trace.assignments.get(variable._storage, variable.node))
+class Parameters(dict[str, Parameter]):
+    """A model's parameters by name. ``buffers`` are its variables that no gradient trains."""
+
+    def __init__(self, named: Any = (), buffers: Mapping[str, Variable] | None = None) -> None:
+        super().__init__(named)
+        self.buffers = dict(buffers or {})
 
 
 def _value_of(start: Tensor) -> Array:

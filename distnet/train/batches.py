@@ -14,7 +14,8 @@ from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Scope, scoped
 from distnet.tensor.context import context
 from distnet.tensor.placement import Placement
-from distnet.tensor.tensor import Tensor, tensor
+from distnet.tensor.sample_axis import mark_as_data
+from distnet.tensor.tensor import Tensor
 from distnet.tensor.variable import Variable
 from distnet.train.experiment import Experiment
 from distnet.train.supplies import Fill, Resident, Stream, parts_of, whole_samples
@@ -89,17 +90,9 @@ class TrainingBatches:
             inputs, labels = self._supply.take(rows if experiment.is_resident else places)
             steps = [augmentation.build for augmentation in experiment.config.data.augment]
             with drawing(rows, step // steps_per_epoch):
-                return augment(Batch(normalized(inputs, description), labels), steps, description)
-
-    def all_labels(self, step: Tensor, batch_size: int) -> Tensor:
-        """The classes of the whole batch, whichever ranks hold its samples."""
-        with scoped(Scope("data")):
-            first = step % self._sampler.steps_per_epoch * batch_size
-            return self._labels[self._order[first + F.arange(batch_size)] % len(self._labels)]
-
-    @functools.cached_property
-    def _labels(self) -> Tensor:
-        return tensor(self._experiment.dataset.train.labels)
+                batch = augment(Batch(normalized(inputs, description), labels), steps, description)
+        mark_as_data(batch.inputs.node)
+        return batch
 
     def _fills(self, step: int) -> list[Fill]:
         numbers = self._sampler.indices(step)[self._share].tolist()

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from distnet import functions as F
 from distnet.backends.device import OutOfMemory
 from distnet.comm.programs import load_program
-from distnet.graph.dtypes import DType
 from distnet.graph.node import Scope, ancestors
 from distnet.optim.scaler import nan_unless_finite
+from distnet.tensor import trees
 from distnet.tensor.context import using
 from distnet.tensor.jit import plan_step
 from distnet.tensor.placement import Placement
@@ -29,8 +29,6 @@ class _Fault(NamedTuple):
     progress: float
     """How far into the step it is."""
     scope: Scope
-    complaint: str = ""
-    """What a function of that layer has found wrong with its operands."""
 
 
 def first_fault(experiment: Experiment, batches: TrainingBatches, steps_before: int) -> str:
@@ -46,14 +44,14 @@ def first_fault(experiment: Experiment, batches: TrainingBatches, steps_before: 
         if experiment.config.train.exact:
             cause += " for the fixed-point numbers of train.exact"
         return f"{cause}. {ADVICE}"
-    _, scope, complaint = min(faults)
+    _, scope = min(faults)
     if scope.layer == "data":
         return "The first values at fault are in the data, which holds NaN or infinity."
     place = {"": "the model's own code", "loss": "the loss"}.get(scope.layer)
     direction = "backward" if scope.backward else "forward"
     return (
         f"The first values at fault come from {place or f'layer {scope.layer}'}, "
-        f"in the {direction} pass. {complaint or ADVICE}"
+        f"in the {direction} pass. {ADVICE}"
     )
 
 
@@ -78,7 +76,7 @@ class _Probe:
 
         def traced() -> None:
             with as_one_step() as trace:
-                shares = shares_of(experiment, batches, step, piece)
+                shares = trees.leaves(shares_of(experiment, batches, step, piece))
                 trace.averages.clear()
                 trace.assignments.clear()
             nodes = ancestors(share.node for share in shares)
@@ -89,9 +87,6 @@ class _Probe:
             self._scopes = [node.scope for node in watched]
             self._marks = Variable.zeros((len(watched),))
             self._marks.assign(F.stack([nan_unless_finite(Tensor.of(node)) for node in watched]))
-            self._checks = [(x, Variable.zeros(x.holds.shape, DType.bool)) for x in trace.checks]
-            for check, holds in self._checks:
-                holds.assign(Tensor.of(check.holds))
 
         with experiment.active(), using(training=True, step=step, offset=self._offset):
             self._program = load_program(experiment.device, plan_step(traced))
@@ -99,10 +94,7 @@ class _Probe:
     def run(self, offset: int) -> Iterator[_Fault]:
         self._offset.assign(offset)
         self._program.run()
-        complaints = {}
-        for check, holds in reversed(self._checks):
-            if error := check.error_in(holds.numpy()):
-                complaints[check.holds.scope] = str(error)
+
         for index, (scope, mark) in enumerate(zip(self._scopes, self._marks.numpy(), strict=True)):
             if mark != 0:
-                yield _Fault(index / len(self._scopes), scope, complaints.get(scope, ""))
+                yield _Fault(index / len(self._scopes), scope)

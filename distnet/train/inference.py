@@ -21,12 +21,14 @@ from distnet.data.augment import evaluation_view, views
 from distnet.data.description import Description
 from distnet.data.patches import Blend, Corner, check_fit, read_patch, sliding_corners
 from distnet.data.reading import Readers
-from distnet.data.samples import Samples
+from distnet.data.samples import BadSample, Samples
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Shape
+from distnet.tensor.checks import Status
 from distnet.tensor.context import using
 from distnet.tensor.jit import trace_step
 from distnet.tensor.tensor import Tensor
+from distnet.tensor.trace import as_one_step
 from distnet.tensor.variable import Variable
 from distnet.train.config.components import Component
 from distnet.train.supplies import Fill, Resident, Stream, whole_samples
@@ -89,7 +91,8 @@ class Inference:
         self._predictor = predictor
         self._parts = parts
         self._loss = loss
-        self._first = Variable(0)
+        self._first, self._count = Variable(0), Variable(0)
+        self._status = Status()
         self._supply: Resident | Stream
         if is_resident:
             self._supply = Resident(predictor.device, parts)
@@ -119,16 +122,20 @@ class Inference:
 
     def _one_batch(self) -> None:
         predictor, size = self._predictor, self._predictor.batch_size
-        first = self._first if isinstance(self._supply, Resident) else 0
-        inputs, *labels = self._supply.take(first + F.arange(size))
+        # The last batch is filled with copies of the last sample, which pass the same checks.
+        rows = F.minimum(self._first + F.arange(size), self._count - 1)
+        is_resident = isinstance(self._supply, Resident)
+        inputs, *labels = self._supply.take(rows if is_resident else rows - self._first)
         outputs = predictor.outputs(inputs)
         self._values, self._losses = Variable.zeros(outputs.shape), Variable.zeros((size, 2))
         self._values.assign(outputs)
         if self._loss is not None:
             losses = losses_of(self._loss, outputs, labels[0], predictor.description)
-            weights = weights_of(self._loss, labels[0], predictor.description)
+            weights = weights_of(self._loss, labels[0])
             self._losses.assign(F.stack([losses, weights], axis=1))
         self._first.assign(self._first + size)
+        with as_one_step() as trace:
+            self._status.record(trace.checks)
 
     @functools.cached_property
     def _program(self) -> Program:
@@ -140,9 +147,11 @@ class Inference:
 
     def _batches(self, count: int) -> Iterator[Outputs]:
         device, size, program = self._predictor.device, self._predictor.batch_size, self._program
-        buffers = [variable.storage.on(device) for variable in (self._values, self._losses)]
+        storages = self._values.storage, self._losses.storage, self._status.storage
+        buffers = [storage.on(device) for storage in storages]
         awaited: deque[tuple[int, list[Callable[[], Array]]]] = deque()
         self._first.assign(0)
+        self._count.assign(count)
         for first in range(0, count, size):
             if isinstance(self._supply, Stream):
                 self._supply.deliver(first // size)
@@ -150,7 +159,11 @@ class Inference:
             awaited.append((first, [buffer.read_later() for buffer in buffers]))
             while len(awaited) > (LAG_BATCHES if first + size < count else 0):
                 start, arrivals = awaited.popleft()
-                yield Outputs(start, *(arrival()[: count - start] for arrival in arrivals))
+                values, losses, noted = (arrival() for arrival in arrivals)
+                if error := self._status.error(noted):
+                    self._status.clear()
+                    raise BadSample(f"The model cannot take one of the samples. {error}")
+                yield Outputs(start, values[: count - start], losses[: count - start])
 
     def _fills(self, number: int) -> list[Fill]:
         size = self._predictor.batch_size

@@ -202,5 +202,6 @@ class Run:
 
 def _adopt_averages(experiment: Experiment) -> None:
     """A finished model is the one that was evaluated. The checkpoint keeps the trained weights."""
+    variables = experiment.model.variables()
     for name, average in experiment.optimizer.averages().items():
-        experiment.optimizer.parameters[name].assign(average)
+        variables[name].assign(average)

@@ -105,6 +105,7 @@ class Saver:
         """Save the present state, and wait until it and the best model are safe."""
         self._move_on(step, monitor)
         self._writer.wait()
+        step.check(standing.step, step.metrics_later()()._replace(stalled=0))
         if standing.step != self._saved_step:
             self._writer.begin(standing.step, details_of(self._experiment, standing), self._weights)
             # A state that may be beyond rescue is saved when asked for, but displaces no other.
@@ -130,7 +131,7 @@ class Saver:
             # Weights can be finite and still too large for any step to succeed.
             if _is_healthy(later_metrics()):
                 return True
-            logger.warning(f"Step {begun} is not saved, because the steps after it overflow.")
+            logger.warning(f"Step {begun} is not saved, because the steps after it are skipped.")
             return False
 
         self._writer.publish(approve)
@@ -182,4 +183,4 @@ def _kept_best(folder: RunFolder) -> Evaluated | None:
 
 
 def _is_healthy(metrics: Metrics) -> bool:
-    return math.isfinite(metrics.loss) and not metrics.stalled
+    return math.isfinite(metrics.loss) and not metrics.stalled and not metrics.failures

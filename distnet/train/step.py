@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ from distnet.errors import Failed
 from distnet.graph.collectives import Group
 from distnet.graph.node import Scope, scoped
 from distnet.optim.scaler import nan_unless_finite
+from distnet.tensor import trees
 from distnet.tensor.buckets import LARGEST_BUCKET_BYTES, sum_over_ranks
+from distnet.tensor.checks import Status
 from distnet.tensor.context import using
 from distnet.tensor.jit import plan_step
 from distnet.tensor.placement import Placement
@@ -39,6 +42,8 @@ class Metrics(NamedTuple):
     loss_scale: float
     stalled: float
     """How many steps in a row have been skipped for the loss, or with its scale at the floor."""
+    failures: float
+    """Above 0 from the step on in which the model has failed a check, such as an index's range."""
 
 
 class TrainingStep:
@@ -100,6 +105,12 @@ class TrainingStep:
 
     def check(self, number: int, metrics: Metrics, is_last: bool = False) -> None:
         """Raise `Failed` if step ``number`` shows that training cannot go on. All ranks call it."""
+        if metrics.failures:
+            status = self._stages.status
+            with self._experiment.ranks.agreed():
+                if error := status.error(noted := status.storage.read()):
+                    place = f"layer {status.layer(noted)}" if status.layer(noted) else "the model"
+                    raise Failed(f"Training failed in {place}, by step {number}: {error}")
         stalled = round(metrics.stalled)
         if stalled < (min(2, number) if is_last else MOST_STALLED):
             return
@@ -126,6 +137,7 @@ class _Stages:
         self._offset = Variable(0)
         self._accumulators: list[Variable] = []
         self._averages: list[Average] = []
+        self.status = Status()
 
         pieces = len(experiment.micro_batches)
         stages = [(self._accumulate, pieces - 1), (self._finish, 1)]
@@ -177,29 +189,40 @@ class _Stages:
 
     def _shares(self, placement: Placement) -> list[Tensor]:
         with as_one_step() as trace:
-            shares = shares_of(self._experiment, self._batches, self.number, placement)
+            self._sums = shares_of(self._experiment, self._batches, self.number, placement)
             # The running statistics move once a step, when their shares have been summed.
             self._averages, trace.averages = trace.averages, []
-        return shares
+            if trace.checks:
+                is_sound = Tensor.of(self.status.record(trace.checks))
+                self._sums.scalars["failures"] = F.where(is_sound, 0.0, 1.0)
+        return trees.leaves(self._sums)
 
-    def _update(self, totals: Sequence[Tensor]) -> None:
-        """End the step. An overflow cancels the assignments before this, but none after it."""
+    def _update(self, totals: list[Tensor]) -> None:
+        """End the step. An overflow takes back the update and what the model has assigned."""
         optimizer, scaler = self._experiment.optimizer, self._experiment.scaler
-        loss, *others = totals
-        statistics, gradients = others[: len(self._averages)], others[len(self._averages) :]
+        scalars, statistics, gradients = trees.with_leaves(self._sums, totals)
         with as_one_step() as trace, scoped(Scope("optimizer")):
-            trace.averages = self._averages
-            trace.settle_averages([statistic.node for statistic in statistics])
-            parameters = reversed(optimizer.parameters.items())
-            named = {
-                name: gradient.astype(parameter.dtype)
-                for (name, parameter), gradient in zip(parameters, gradients, strict=True)
+            with trace.provisional():
+                for average in self._averages:
+                    trace.move_later(average)
+                trace.settle_averages([statistic.node for statistic in statistics])
+            loss, failures = scalars["loss"], scalars.get("failures", F.zeros(()))
+            gradients = {
+                name: gradient.astype(optimizer.parameters[name].dtype)
+                for name, gradient in gradients.items()
             }
-            is_taken = scaler.step(optimizer, named, F.concatenate(_flat([loss, *statistics])))
-            may_recover = (scaler.scale > scaler.minimum) & (nan_unless_finite(loss) == 0)
-            stalled = F.where(is_taken | may_recover, 0, self._stalled + 1)
-            self._stalled.assign(stalled)
-            self.metrics.assign(F.stack([loss, optimizer.rate(), scaler.scale, stalled]))
+            if (weight := scalars.get("weight")) is not None:
+                # A batch in which nothing counts has a loss of 0.
+                inverse = 1 / F.where(weight > 0, weight, 1)
+                loss, gradients = trees.map_leaves(lambda x: x * inverse, (loss, gradients))
+
+            scale = Tensor.of(scaler.scale.node)
+            checked = [F.where(failures > 0, math.nan, loss), *statistics]
+            is_taken = scaler.step(optimizer, gradients, F.concatenate(_flat(checked)))
+
+            may_recover = (scale > scaler.minimum) & (nan_unless_finite(loss) == 0)
+            self._stalled.assign(F.where(is_taken | may_recover, 0, self._stalled + 1))
+            self.metrics.assign(F.stack([loss, optimizer.rate(), scale, self._stalled, failures]))
             self.number.assign(self.number + 1)
             self._offset.assign(0)
 

@@ -19,6 +19,7 @@ from distnet.data.reading import Readers
 from distnet.data.samples import ArraySamples, BadSample, Samples, as_samples
 from distnet.graph.dtypes import as_dtype
 from distnet.graph.node import Array, Shape
+from distnet.tensor.checks import unchecked
 from distnet.tensor.storage import Storage
 from distnet.tensor.tensor import Tensor
 
@@ -88,8 +89,8 @@ class Resident:
             storage.write(_read_together(part, readers, ranks))
 
     def take(self, rows: Tensor) -> list[Tensor]:
-        """Rows past the end give the last."""
-        return [values[rows] for values in self._tensors]
+        with unchecked():
+            return [values[rows] for values in self._tensors]
 
 
 def _read_together(part: Samples, readers: Readers, ranks: comm.Communicator) -> Array:
@@ -144,7 +145,8 @@ class Stream:
 
     def take(self, places: Tensor) -> list[Tensor]:
         """The samples at these places of the batch that was delivered last."""
-        return [Tensor(storage.node())[places] for storage in self._storages]
+        with unchecked():
+            return [Tensor(storage.node())[places] for storage in self._storages]
 
     def fault_in(self, number: int) -> BadSample | None:
         """Wait until batch ``number``, the next to be delivered, is read."""

@@ -13,6 +13,7 @@ from distnet.formats.imported import ImportedModel
 from distnet.functions.losses import sample_weights
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, ShapeError
+from distnet.tensor.checks import unchecked
 from distnet.tensor.tensor import Tensor, tensor
 from distnet.train.config.components import Component
 from distnet.train.tables import counted
@@ -88,16 +89,15 @@ def losses_of(loss: Component, outputs: Tensor, labels: Tensor, description: Des
     if description.target == "number":
         mean = tensor(description.target_mean, DType.float32)
         labels = (labels - mean) / tensor(description.target_std, DType.float32)
-    losses = loss.build(outputs, labels)
-    if description.target != "mask" or not is_weighted(loss):
-        return losses
-    # A rank sees only its own masks, so each is averaged by its own weight.
-    own = sample_weights(labels, **loss.options)
-    return losses / (own + (own == 0))
+    # The readers have checked every label.
+    with unchecked():
+        return loss.build(outputs, labels)
 
 
-def weights_of(loss: Component, labels: Tensor, description: Description) -> Tensor:
-    return sample_weights(labels, **(loss.options if description.target == "class" else {}))
+def weights_of(loss: Component, labels: Tensor) -> Tensor:
+    """What each sample counts for. That of a mask is the mean over its places."""
+    with unchecked():
+        return sample_weights(labels, **loss.options)
 
 
 def is_weighted(loss: Component) -> bool:

@@ -200,3 +200,11 @@ def test_a_mistake_is_explained(mistake, message):
     with pytest.raises(ValueError) as caught:
         mistake()
     assert message in str(caught.value)
+
+
+def test_attention_keeps_its_scores_in_fp32(variant):
+    # The two scores are 80,000 and 80,001: out of FP16's range, and equal in 11 bits.
+    query, key, value = np.zeros((3, 1, 1, 2, 8), np.float16)
+    query[..., :2], key[..., 0], key[..., 1, 1], value[..., 1, :] = (400, 1), 200, 1, 1
+    attended = dn.jit(lambda *operands: F.attention(*operands, scale=1))(query, key, value)
+    np.testing.assert_allclose(attended.numpy(), 1 / (1 + np.exp(-1)), atol=0.01)

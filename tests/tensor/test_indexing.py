@@ -31,9 +31,10 @@ def test_any_key_means_what_it_means_in_numpy(key):
     np.testing.assert_array_equal(dn.tensor(ARRAY)[key].numpy(), expected, strict=True)
 
 
-def test_an_index_in_a_tensor_that_is_outside_its_axis_reads_the_nearer_end():
+def test_an_index_in_a_tensor_that_is_outside_its_axis_is_named():
     x = dn.tensor([[1, 2], [3, 4]])
-    assert x[dn.tensor([0, 9, -9]), dn.tensor([2, 0, 1])].numpy().tolist() == [2, 3, 2]
+    with pytest.raises(IndexError, match="Index -9 is outside an axis of length 2"):
+        x[dn.tensor([0, 1, -9]), dn.tensor([1, 0, 1])]
 
 
 def test_assigning_to_an_index_says_what_to_use():

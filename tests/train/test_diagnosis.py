@@ -1,5 +1,8 @@
 """A run that stays non-finite says at which step, and in which layer it goes wrong first."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 import distnet as dn
@@ -65,5 +68,18 @@ def test_a_matrix_that_is_not_positive_definite_is_named(train, device, precisio
             return F.potrf(-(x.reshape(-1, 10, 1, 1) ** 2) - 1).reshape(-1, 10)
 
     model = nn.Sequential(F.flatten, nn.Linear(64, 10), Factor())
-    with pytest.raises(dn.Failed, match=r"layer 2, in the forward pass.*not positive definite"):
+    with pytest.raises(dn.Failed, match=r"failed in layer 2.*not positive definite"):
         train(f"device={device}", f"precision={precision}", model=model)
+
+
+@pytest.mark.parametrize("override", ["train.micro_batch=50", "train.exact=true"])
+def test_a_token_outside_its_embedding_ends_the_run_and_saves_nothing(train, device, override):
+    def tokens(x):
+        return (x.reshape(len(x), -1)[:, 0] * 0 + 7).astype("int32")
+
+    model = nn.Sequential(tokens, nn.Embedding(5, 10))
+    before = model.state()
+    with pytest.raises(dn.Failed, match=r"layer 1.*Token 7 is outside an embedding of 5"):
+        train(f"device={device}", override, "train.steps=3", model=model)
+    np.testing.assert_equal(model.state(), before)
+    assert not list(Path("run/checkpoints").glob("*.h5"))

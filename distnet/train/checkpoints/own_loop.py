@@ -15,7 +15,9 @@ from distnet.nn import Module
 from distnet.optim import LossScaler, Optimizer
 from distnet.storage.lock import Lock
 from distnet.storage.remote import locate
-from distnet.train.checkpoints.state import misfits, restore, state_of
+from distnet.tensor.deferred import raise_pending
+from distnet.tensor.random import draw_counter
+from distnet.train.checkpoints.state import State, misfits, restore, state_of
 from distnet.train.checkpoints.store import Store
 from distnet.train.checkpoints.writer import Writer
 from distnet.train.logs import logger
@@ -82,7 +84,8 @@ class Checkpoints:
                 if checkpoint and (found := misfits(variables, checkpoint.arrays.get(group, {}))):
                     path = self._store.name_of(checkpoint.step)
                     raise Refused(f"{path} does not fit this {group}: {found[0]}.")
-        restore(self._state, checkpoint.arrays if checkpoint else {}, self._ranks)
+        arrays = checkpoint.arrays if checkpoint else {}
+        restore({**self._state, **_random_state()}, arrays, self._ranks)
         return self._ranks.broadcast_object(checkpoint.step if checkpoint else 0)
 
     def save(self, step: int) -> Path | str:
@@ -94,7 +97,8 @@ class Checkpoints:
         if step < 0:
             raise ValueError(f"A step cannot be negative: {step}.")
         writer = self._entered()
-        writer.begin(step, {})
+        raise_pending()
+        writer.begin(step, {}, extra=_random_state())
         writer.publish()
         writer.wait()
         return _path_or_url(self._store.name_of(step))
@@ -137,6 +141,11 @@ class Checkpoints:
         if self._writer is None:
             raise RuntimeError("Use Checkpoints in a with block, which locks its folder.")
         return self._writer
+
+
+def _random_state() -> State:
+    counter = draw_counter()
+    return {"random": counter.variables()} if counter else {}
 
 
 def _path_or_url(name: str) -> Path | str:

@@ -56,7 +56,8 @@ def misfits(variables: Mapping[str, Variable], saved: Mapping[str, Array]) -> li
     found = [f"{name} was saved, but is gone" for name in saved if name not in variables]
     for name, variable in variables.items():
         if name not in saved:
-            found.append(f"{name} is new")
+            # Averages of statistics count their own updates, and so can begin at any step.
+            found += [] if name.startswith("statistics.average") else [f"{name} is new"]
         elif saved[name].shape != variable.shape:
             found.append(f"{name} had shape {saved[name].shape}, and now has {variable.shape}")
     return found

@@ -42,13 +42,19 @@ class Writer:
         """The step of the checkpoint that has been begun and not yet published."""
         self._stage: Future[str | None] | None = None
 
-    def begin(self, step: int, details: Mapping[str, Any], weights: Snapshot | None = None) -> None:
-        """Start to save the state. ``weights`` is a snapshot of the model, if one is at hand."""
+    def begin(
+        self,
+        step: int,
+        details: Mapping[str, Any],
+        weights: Snapshot | None = None,
+        extra: State | None = None,
+    ) -> None:
+        """Start to save the state and ``extra``. ``weights`` is a snapshot that is at hand."""
         self.wait()
         snapshots = {"model": weights or snapshot(self._state["model"])}
         if self._ranks.rank == 0:
-            others = [group for group in self._state if group != "model"]
-            snapshots |= {group: snapshot(self._state[group]) for group in others}
+            state = {**self._state, **(extra or {})}
+            snapshots |= {group: snapshot(state[group]) for group in state if group != "model"}
         self.unpublished = step
         self._stage = self.thread.submit(self._write, step, snapshots, details)
 
