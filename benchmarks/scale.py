@@ -45,6 +45,7 @@ def main() -> None:
         default=scaling.NCCL_MULTIPROCESSORS,
         help="how many each all-reduce holds",
     )
+    parser.add_argument("--rounds", type=int, default=12)
     arguments = parser.parse_args()
 
     for workload in arguments.workloads:
@@ -57,7 +58,13 @@ def main() -> None:
         say(f"{workload} on {experiment.device.description}, {experiment.precision_name}")
         for ranks, link, bandwidth in CLUSTERS:
             found = estimate_scaling(
-                experiment, batches, alone, ranks, bandwidth, arguments.multiprocessors
+                experiment,
+                batches,
+                alone,
+                ranks,
+                bandwidth,
+                arguments.multiprocessors,
+                arguments.rounds,
             )
             say(
                 f"  Estimate for {ranks:3} GPUs, {link + ':':31}{found.efficiency:.1%}; "

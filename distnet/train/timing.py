@@ -131,7 +131,9 @@ def time_step(
     )
 
 
-def _time_rounds(experiment: Experiment, rivals: Sequence[TrainingStep]) -> list[list[float]]:
+def _time_rounds(
+    experiment: Experiment, rivals: Sequence[TrainingStep], rounds: int = ROUNDS
+) -> list[list[float]]:
     """Each one's milliseconds in each round. They take turns, so a drift in speed affects all."""
 
     def mean_seconds(step: TrainingStep, steps: int) -> float:
@@ -146,8 +148,8 @@ def _time_rounds(experiment: Experiment, rivals: Sequence[TrainingStep]) -> list
     for step in rivals:
         mean_seconds(step, 1)
     steps = math.ceil(ROUND_SECONDS / mean_seconds(rivals[0], 2))
-    rounds = [[1e3 * mean_seconds(step, steps) for step in rivals] for _ in range(ROUNDS)]
-    return [list(times) for times in zip(*rounds, strict=True)]
+    by_round = [[1e3 * mean_seconds(step, steps) for step in rivals] for _ in range(rounds)]
+    return [list(times) for times in zip(*by_round, strict=True)]
 
 
 def _time_layers(step: TrainingStep) -> list[LayerTime]:
@@ -185,6 +187,7 @@ def estimate_scaling(
     ranks: int,
     bandwidth: float,
     multiprocessors: int = scaling.NCCL_MULTIPROCESSORS,
+    rounds: int = ROUNDS,
 ) -> scaling.Estimate:
     """Estimate the step on ``ranks`` ranks, by timing it on this one as it is planned for them.
 
@@ -192,6 +195,7 @@ def estimate_scaling(
         alone: The loaded step of a lone rank.
         bandwidth: The bytes that a rank can send in a second.
         multiprocessors: How many of a GPU's each all-reduce takes.
+        rounds: How often each form of the step is timed, for a quarter of a second.
     """
     groups = [scaling.Unconnected(ranks)]
     if experiment.device.uses_nccl and ranks > 1:
@@ -199,7 +203,7 @@ def estimate_scaling(
     steps = [TrainingStep(experiment, batches, group) for group in groups]
     for step in steps:
         step.load()
-    rounds_ms = _time_rounds(experiment, [alone, *steps])
+    rounds_ms = _time_rounds(experiment, [alone, *steps], rounds)
     alone_ms, compute_ms, *simulated_ms = map(statistics.median, rounds_ms)
     step = steps[0]
     timelines = {program: typical_timeline(program, alone=False) for program in step.replays}

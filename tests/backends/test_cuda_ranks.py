@@ -35,7 +35,9 @@ def work():
     with dn.using(device=device):
         return double(dn.tensor(np.ones(4, np.float32))).numpy()
 
-for task in (work, work, device.free_bytes, device.synchronize):
+buffer = device.allocate((4,), DType.int32)
+garbage = [device.inbox(buffer), buffer.read_later()]
+for task in (work, work, device.free_bytes, device.synchronize, garbage.clear):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(task).result()
 """

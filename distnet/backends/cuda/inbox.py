@@ -8,7 +8,7 @@ from collections.abc import Callable
 import cupy
 from cupy.cuda import runtime
 
-from distnet.backends.cuda.memory import GpuBuffer, pinned_zeros
+from distnet.backends.cuda.memory import Event, GpuBuffer, pinned_zeros
 from distnet.backends.device import Buffer
 
 
@@ -28,7 +28,7 @@ class GpuInbox:
         self.array = pinned_zeros(buffer.shape, buffer.dtype)
         self._buffer = buffer
         self._landing = GpuBuffer(buffer.shape, buffer.dtype)
-        self._needed, self._landed, self._delivered = (cupy.cuda.Event() for _ in range(3))
+        self._needed, self._landed, self._delivered = (Event() for _ in range(3))
 
     def deliver(self, wait_until_filled: Callable[[], object]) -> None:
         self._landing.use_gpu()

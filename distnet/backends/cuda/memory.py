@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +22,7 @@ RESERVED_BYTES = 2**29
 MAX_HELD_BYTES = 2**20
 
 # Each of those copies, with the event after which the GPU has read it.
-_held_sources: deque[tuple[Any, Array]] = deque()
+_held_sources: deque[tuple[Event, Array]] = deque()
 
 
 def free_bytes() -> int:
@@ -36,6 +37,19 @@ def pinned_zeros(shape: Shape, dtype: DType) -> Array:
     array = np.ndarray(shape, dtype.numpy, memory)
     array.fill(0)
     return array
+
+
+class Event(cupy.cuda.Event):  # type: ignore[misc]
+    """An event that any thread may drop. Destroying one opens that thread's current GPU."""
+
+    def __init__(self, disable_timing: bool = False) -> None:
+        self._device = cupy.cuda.Device()
+        super().__init__(disable_timing=disable_timing)
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self._device.use()
+            super().__del__()
 
 
 class GpuBuffer:
@@ -75,7 +89,7 @@ class GpuBuffer:
         # Only a copy to pinned memory lets the host go on.
         pinned = cupy.cuda.alloc_pinned_memory(self._nbytes)
         self._copy(pinned.ptr, self.address)
-        arrived = cupy.cuda.Event(disable_timing=True)
+        arrived = Event(disable_timing=True)
         arrived.record()
 
         def wait() -> Array:
@@ -102,7 +116,7 @@ class GpuBuffer:
             _held_sources.popleft()
         source = np.array(array, self.dtype.numpy, order="C")
         self._copy(self.address, source.ctypes.data)
-        _held_sources.append((stream.record(cupy.cuda.Event(disable_timing=True)), source))
+        _held_sources.append((stream.record(Event(disable_timing=True)), source))
 
     def _copy(self, target: int, source: int) -> None:
         if self._nbytes:
