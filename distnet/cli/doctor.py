@@ -17,14 +17,15 @@ Device = Annotated[DeviceName, typer.Option(help="The device that ranks open.")]
 def doctor(launch: Launch, device: Device = "auto", as_json: AsJson = False) -> None:
     """Try what is installed, and say how to get what is not.
 
-    With several ranks, it shows each one's host and device, and times the all-reduce among them.
-    The exit code is 1 if something is there and does not work.
+    With several ranks, it runs all-reduces as training does, checks their sums, and names a slow
+    or faulty rank or link. The exit code is 1 if something is there and does not work.
     """
     if launch.starts_ranks:
         arguments = ["doctor", "--device", device, *["--json"] * as_json]
         raise typer.Exit(launch.once().run(arguments, device))
 
-    from distnet.doctor.ranks import RanksReport, examine_ranks
+    from distnet.doctor.ranks import examine_ranks
+    from distnet.doctor.report import RanksReport
     from distnet.doctor.software import SoftwareReport, examine_software
 
     report: RanksReport | SoftwareReport

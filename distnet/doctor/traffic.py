@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -30,6 +30,28 @@ def bytes_sent() -> dict[str, int]:
 def carriers(before: dict[str, int], at_least: float) -> set[str]:
     """The transports that have sent ``at_least`` so many bytes since the reading ``before``."""
     return {name for name, sent in bytes_sent().items() if sent - before.get(name, 0) >= at_least}
+
+
+def infiniband_ports() -> tuple[str, ...]:
+    """This host's InfiniBand ports that are up. Ethernet adapters are listed there too."""
+    found = []
+    for port in sorted(Path("/sys/class/infiniband").glob("*/ports/*")):
+        with suppress(OSError):
+            state, layer = ((port / name).read_text().split() for name in ("state", "link_layer"))
+            if "ACTIVE" in state and "InfiniBand" in layer:
+                found.append(f"{port.parents[1].name}:{port.name}")
+    return tuple(found)
+
+
+def uses_tcp(transports: Sequence[str]) -> bool:
+    """Whether, by the names from `carriers` and `nccl_routes`, hosts exchange data through TCP."""
+    # TCP over InfiniBand moves the port's counter too, so that says nothing against it.
+    routes = [name for name in transports if name.startswith(("NET/", "COLLNET/"))]
+    if routes:
+        return "NET/Socket" in routes
+    networks = set(transports) - {"TCP over lo"}
+    has_rdma = any(name.startswith("RDMA") for name in networks)
+    return any(name.startswith("TCP over ib" if has_rdma else "TCP") for name in networks)
 
 
 @contextmanager

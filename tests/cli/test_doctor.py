@@ -2,7 +2,30 @@
 
 import json
 
-from distnet.doctor.ranks import Rank, problems_among
+import pytest
+
+from distnet.doctor.pairs import Pair, pair_rounds, slow_links
+from distnet.doctor.ranks import problems_among
+from distnet.doctor.report import Rank
+from distnet.doctor.traffic import uses_tcp
+
+# Rank 1 sends one wrong element in the middle of large messages, as a bad adapter would.
+WITH_A_FAULTY_RANK = """
+from distnet import cli, comm
+
+comm.world()
+from distnet.comm import host
+
+def corrupting(ranks, op, source, result, run=host.run_collective):
+    if source.size > 2**20:
+        source = source.copy()
+        source[source.size // 2] += 1
+    run(ranks, op, source, result)
+
+if comm.world().rank == 1:
+    host.run_collective = corrupting
+cli.main()
+"""
 
 
 def findings(result):
@@ -51,3 +74,70 @@ def test_a_shared_gpu_and_other_versions_are_problems():
         "GPU-1 is shared by ranks 0 and 1. Start one rank for each GPU.",
         "nccl differs: 2.28.0 on ranks 0 and 1; 2.27.0 on rank 2.",
     ]
+
+
+def test_the_rank_behind_wrong_sums_is_named(run_ranks):
+    result = run_ranks(3, "-c", WITH_A_FAULTY_RANK, "doctor", "--device=cpu", code=1)
+    assert "gives wrong sums on ranks 0, 1 and 2." in result.stdout
+    assert "Sums are wrong over every link of rank 1 on" in result.stdout
+    assert result.stdout.count("Sums are wrong") == 1
+
+
+def test_a_throttled_gpu_is_named_and_one_of_another_kind_is_not():
+    speeds = [("H100", 50), ("H100", 30), ("H100", 48), ("A100", 19)]
+    ranks = [
+        Rank(rank, "a", rank, kind, f"GPU-{rank}", {}, flops=flops)
+        for rank, (kind, flops) in enumerate(speeds)
+    ]
+    (problem,) = problems_among(ranks)
+    assert problem.startswith("Rank 1 on a is slow: it computes at 62% of the others' speed.")
+
+
+@pytest.mark.parametrize("hosts", ["aaa", "aaaa", "abc", "aaaabbb", "abcabcabc", "a" * 8 + "b" * 8])
+def test_every_rank_is_paired_on_its_host_and_with_another_but_never_twice_at_once(hosts):
+    rounds = pair_rounds(hosts)
+    assert len(rounds) <= 6
+    for pairs in rounds:
+        assert len({rank for pair in pairs for rank in pair}) == 2 * len(pairs)
+    pairs = [pair for pairs in rounds for pair in pairs]
+    assert len(set(pairs)) == len(pairs)
+    for rank, host in enumerate(hosts):
+        partners = [hosts[sum(pair) - rank] for pair in pairs if rank in pair]
+        assert partners.count(host) == min(2, hosts.count(host) - 1)
+        others = sum(hosts.count(x) > hosts[:rank].count(host) for x in set(hosts) - {host})
+        assert len(partners) - partners.count(host) == min(2, others)
+
+
+@pytest.mark.parametrize(
+    ("hosts", "slow", "culprits"),
+    [
+        ("aaaa", {(0, 1), (1, 2)}, ["every link of rank 1 on a"]),
+        ("aaaa", {(2, 3)}, ["the link from rank 2 on a to rank 3 on a"]),
+        ("aaaa", {(1, 2), (0, 3)}, []),
+        ("aabb", {(1, 3)}, ["the link from rank 1 on a to rank 3 on b"]),
+        ("aabbcc", {(0, 2), (2, 4), (1, 3), (3, 5)}, ["every link of ranks 2 and 3 on b"]),
+        ("aabb", {(0, 2), (1, 3)}, []),
+    ],
+)
+def test_a_slow_link_is_one_that_others_of_its_kind_far_outrun(hosts, slow, culprits):
+    pairs = [
+        Pair(ranks, hosts[ranks[0]] != hosts[ranks[1]], 1e9 if ranks in slow else 2e10, True)
+        for pairs in pair_rounds(hosts)
+        for ranks in pairs
+    ]
+    problems = slow_links(pairs, hosts)
+    assert [problem.partition("over ")[2].partition(":")[0] for problem in problems] == culprits
+
+
+@pytest.mark.parametrize(
+    ("transports", "is_tcp"),
+    [
+        (["NET/Socket", "P2P", "RDMA over mlx5_0:1"], True),
+        (["NET/IB", "P2P", "TCP over eth0"], False),
+        (["RDMA over mlx5_0:1", "TCP over ib0"], True),
+        (["RDMA over mlx5_0:1", "TCP over eth0"], False),
+        (["TCP over lo"], False),
+    ],
+)
+def test_tcp_is_told_from_rdma_also_when_it_runs_over_infiniband(transports, is_tcp):
+    assert uses_tcp(transports) == is_tcp

@@ -9,6 +9,7 @@ import pytest
 from tests.clusters.sandbox import Sandbox, require
 
 OPEN_MPI = "mpirun.openmpi", "--allow-run-as-root", "-n", "2"
+BOUND = "--use-hwthread-cpus", "--map-by", "hwthread", "--bind-to", "hwthread"
 SHOWS_CORES = """
 import json, os, sys
 import distnet as dn
@@ -44,8 +45,8 @@ def host(tmp_path_factory):
         yield sandbox
 
 
-def cores_of(host, device, *options, env=()):
-    command = "taskset", "-c", "0,1", *OPEN_MPI, *options, sys.executable, "-c", SHOWS_CORES
+def cores_of(host, device, env=()):
+    command = "taskset", "-c", "0,1", *OPEN_MPI, sys.executable, "-c", SHOWS_CORES
     output = host.run(*command, device, env=env)
     return json.loads(output.partition("cores:")[2].splitlines()[0])
 
@@ -58,6 +59,10 @@ def test_a_rank_takes_the_cores_near_its_gpu(host, gpus):
     assert cores_of(host, "cuda", env=gpus.environment()) == [[1], [0]]
 
 
-def test_a_binding_that_the_user_chose_is_kept(host, gpus):
-    chosen = "--use-hwthread-cpus", "--map-by", "hwthread", "--bind-to", "hwthread"
-    assert cores_of(host, "cuda", *chosen, env=gpus.environment()) == [[0], [1]]
+def test_the_doctor_names_ranks_far_from_their_gpus_where_the_user_has_bound_them(host, gpus):
+    doctor = sys.executable, "-m", "distnet", "doctor", "--device=cuda"
+    output = host.run(*OPEN_MPI, *BOUND, *doctor, env=gpus.environment(), code=1)
+    assert "the cores of ranks 0 and 1 are on another NUMA node than the GPU" in output
+    # The stand-ins compute nothing.
+    assert "The all-reduce by NCCL gives wrong sums on ranks 0 and 1." in output
+    assert "by MPI gives wrong sums" not in output
