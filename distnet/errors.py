@@ -27,3 +27,9 @@ class Stopped(SystemExit):
     def __init__(self, message: str = "Stopped on request.") -> None:
         super().__init__(redact(message))
         self.code = 75
+
+
+def out_of_host_memory(error: MemoryError) -> str:
+    """The message for an allocation that the system has declined."""
+    detail = f" ({error})" if str(error) else ""
+    return f"The host is out of memory{detail}. Use a smaller model, batch or data.memory."

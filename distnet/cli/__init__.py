@@ -30,6 +30,7 @@ from distnet.cli import (
 from distnet.cli.ending import exit_code
 from distnet.cli.eval import evaluate
 from distnet.cli.output import show
+from distnet.cli.streams import guard_streams
 
 OBJECTS_PER_COLLECTION = 200_000
 
@@ -77,4 +78,5 @@ def main() -> NoReturn:
     """Run the command that the arguments name, and exit."""
     # Importing and planning make many objects that stay, which the collector need not go through.
     gc.set_threshold(OBJECTS_PER_COLLECTION)
+    guard_streams()
     sys.exit(exit_code(app, sys.argv[1:] or ["--help"]))

@@ -19,6 +19,10 @@ Overrides = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Overwrite = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Replace a file that is in the way, unless it is an input."),
+]
 SavedModel = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's folder or URL, a model's file, or hf:REPO.")
 ]

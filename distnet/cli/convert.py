@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from distnet.cli.arguments import AsJson, Best, Factory
+from distnet.cli.arguments import AsJson, Best, Factory, Overwrite
 from distnet.cli.ending import busy_ranks
 from distnet.cli.output import show_path
 
@@ -13,7 +13,6 @@ Out = Annotated[str, typer.Argument(metavar="OUT", help="The file to write.")]
 ForPyTorch = Annotated[
     bool, typer.Option("--pytorch", help="Write .safetensors as a PyTorch state dict.")
 ]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")]
 
 
 def convert(

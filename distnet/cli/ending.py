@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from distnet.comm.discovery import announced_rank, announced_size
-from distnet.errors import Failed, Refused, Stopped
+from distnet.errors import Failed, Refused, Stopped, out_of_host_memory
 
 if TYPE_CHECKING:
     from distnet.comm import Communicator
@@ -59,6 +59,8 @@ def ranks(timeout: float | None = None) -> Iterator["Communicator"]:
                 yield world
             except Stopped as stopped:
                 stop = stopped
+            except MemoryError as error:
+                raise Failed(out_of_host_memory(error)) from None
     except (Refused, Failed) as error:
         if world is None:
             raise

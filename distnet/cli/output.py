@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import typer
 
 from distnet.comm.discovery import announced_rank
+from distnet.redaction import redact, redact_values
 
 
 class Report(Protocol):
@@ -20,14 +21,14 @@ class Report(Protocol):
 def show(text: str) -> None:
     """Print a result for people."""
     if announced_rank() == 0:
-        typer.echo(text.rstrip("\n"))
+        typer.echo(redact(text).rstrip("\n"))
 
 
 def show_json(values: Mapping[str, Any]) -> None:
     """Print a result for scripts, in the same form as the files of a run."""
     from distnet.train.folder import strict_json
 
-    show(strict_json(values, indent=2))
+    show(strict_json(redact_values(values), indent=2))
 
 
 def show_report(report: Report, as_json: bool) -> None:

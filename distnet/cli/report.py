@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from distnet.cli.arguments import AsJson
+from distnet.cli.arguments import AsJson, Overwrite
 from distnet.cli.output import show_path
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="The folders or URLs of runs.")]
@@ -18,7 +18,9 @@ Out = Annotated[
 ]
 
 
-def report(runs: Runs, out: Out = None, as_json: AsJson = False) -> None:
+def report(
+    runs: Runs, out: Out = None, as_json: AsJson = False, overwrite: Overwrite = False
+) -> None:
     """Write one HTML page about a run, or about several overlaid.
 
     It has scores, curves, the time of each rank, the confusion matrix and the worst mistakes, and
@@ -26,5 +28,5 @@ def report(runs: Runs, out: Out = None, as_json: AsJson = False) -> None:
     """
     from distnet.train.report import write_report
 
-    path = write_report(runs, out)
+    path = write_report(runs, out, overwrite=overwrite)
     show_path(path, as_json)

@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
-from distnet.cli.arguments import AsJson, ConfigName, Overrides
+from distnet.cli.arguments import AsJson, ConfigName, Overrides, Overwrite
 from distnet.cli.bandwidth import bytes_per_second
 from distnet.cli.ending import ranks
 from distnet.cli.output import show_report
 from distnet.comm.discovery import choose_interface
-from distnet.errors import Refused
 
 Trace = Annotated[
     Path | None,
@@ -37,6 +36,7 @@ def time(
     trace: Trace = None,
     rank_count: Ranks = None,
     bandwidth: Bandwidth = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Time a training step, layer by layer."""
     from distnet.train.config.loading import preload
@@ -45,22 +45,14 @@ def time(
     choose_interface(loaded.comm.interface if loaded else None)
     with ranks() as world:
         with world.agreed():
-            if trace is not None and world.rank == 0:
-                _refuse_unless_writable(trace)
+            if trace is not None and loaded and world.rank == 0:
+                from distnet.train.inputs import inputs_of_config
+                from distnet.train.timeline import check_trace
+
+                check_trace(trace, inputs_of_config(loaded), overwrite)
         from distnet.train.timing import time_step
 
         report = time_step(
             config, overrides or (), trace=trace, ranks=rank_count, bandwidth=bandwidth
         )
     show_report(report, as_json)
-
-
-def _refuse_unless_writable(trace: Path) -> None:
-    """Try the file before the timing, which can take minutes, and leave it as it was."""
-    try:
-        existed = trace.exists()
-        trace.open("a").close()
-        if not existed:
-            trace.resolve().unlink()
-    except OSError as error:
-        raise Refused(f"Cannot write the trace to {trace}: {error.strerror}.") from error

@@ -1,5 +1,6 @@
 """A model's arrays in a safetensors file, with a description of how to rebuild it."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,12 +20,17 @@ FORMAT_VERSION = 1
 METADATA_KEY = "distnet"
 
 
+class DamagedModel(Refused):
+    """A model's file that is not as it was written."""
+
+
 def save_model(
     path: str | Path, arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]
 ) -> None:
     """Write ``arrays`` and a ``description`` made of JSON's types, replacing ``path`` whole."""
-    header = json.dumps({"format_version": FORMAT_VERSION, "description": dict(description)})
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    stored = {"description": dict(description), "sha256": _digest(contiguous)}
+    header = json.dumps({"format_version": FORMAT_VERSION, **stored})
     write_atomically(Path(path), save(contiguous, metadata={METADATA_KEY: header}))
 
 
@@ -33,7 +39,12 @@ def load_model(path: str | Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]
     with opened(path, str(path)) as file:
         description = _own_description(file, str(path))
         names = file.keys()
-        return {name: file.get_tensor(name) for name in names}, description
+        arrays = {name: file.get_tensor(name) for name in names}
+        # Files of version 0.1 have no checksum.
+        expected = json.loads(file.metadata()[METADATA_KEY]).get("sha256")
+    if expected and expected != _digest(arrays):
+        raise DamagedModel(f"{path} is damaged: its weights do not match their checksum.")
+    return arrays, description
 
 
 def read_description(path: str | Path) -> dict[str, Any]:
@@ -51,7 +62,7 @@ def opened(path: str | Path, name: str) -> Iterator[Any]:
     except FileNotFoundError as error:
         raise Refused(f"{name} does not exist.") from error
     except (OSError, SafetensorError) as error:
-        raise Refused(f"{name} is not a readable safetensors file: {error}.") from error
+        raise DamagedModel(f"{name} is not a readable safetensors file: {error}.") from error
 
 
 def description_in(file: Any, name: str) -> dict[str, Any] | None:
@@ -67,8 +78,15 @@ def description_in(file: Any, name: str) -> dict[str, Any] | None:
                 f"up to {FORMAT_VERSION}. Upgrade distnet."
             )
         return {**header["description"]}
-    except (ValueError, KeyError, TypeError) as error:
-        raise Refused(f"{name} is damaged: its description cannot be read.") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DamagedModel(f"{name} is damaged: its description cannot be read.") from error
+
+
+def _digest(arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def _own_description(file: Any, name: str) -> dict[str, Any]:

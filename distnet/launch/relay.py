@@ -15,6 +15,7 @@ from distnet.launch.codes import NOT_FAILURES
 from distnet.launch.guard import end_with_parent
 from distnet.launch.guards import Guards, guarded
 from distnet.launch.mpiexec import Mpiexec
+from distnet.launch.pipes import lasting_outputs
 from distnet.launch.signals import Signals
 
 # A launcher drops a signal that comes before it has started the ranks, so it is sent again.
@@ -62,8 +63,8 @@ class Relay:
         return status
 
     def _run_once(self, command: Sequence[str], settings: dict[str, str]) -> int:
-        with closing(Guards(self._host)) as guards:
-            launcher = self._start(command, settings | guards.variables)
+        with lasting_outputs() as outputs, closing(Guards(self._host)) as guards:
+            launcher = self._start(command, settings | guards.variables, *outputs)
             last_asked = time.monotonic()
             while (status := launcher.poll()) is None:
                 guards.serve(POLL_SECONDS)
@@ -74,7 +75,13 @@ class Relay:
                     last_asked = time.monotonic()
         return status
 
-    def _start(self, command: Sequence[str], settings: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _start(
+        self,
+        command: Sequence[str],
+        settings: dict[str, str],
+        stdout: int | None,
+        stderr: int | None,
+    ) -> subprocess.Popen[bytes]:
         # To mpiexec and srun, a lone colon would begin another program.
         if ":" in command:
             command = ["/bin/sh", "-c", f"exec {shlex.join(command)}"]
@@ -82,6 +89,8 @@ class Relay:
             [*self._mpiexec.words, *guarded(command)],
             env=WITHOUT_OPENCL_SURVEY | terminal_settings() | inherited_environment() | settings,
             stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
             # In this process's group it would get Ctrl-C itself, on which Open MPI kills the ranks.
             process_group=0,
             preexec_fn=lambda: end_with_parent(self._mpiexec.killing_signal),

@@ -2,11 +2,13 @@
 
 import itertools
 import posixpath
+from collections.abc import Sequence
 from contextlib import suppress
 
 from distnet.errors import Refused
 from distnet.storage.lease import NAME as LEASE
 from distnet.storage.lease import Lease
+from distnet.storage.renaming import matching
 from distnet.urls import calling
 
 
@@ -56,13 +58,15 @@ class Bucket:
     def release(self) -> None:
         self._lease.release()
 
-    def set_aside(self) -> str:
+    def set_aside(self, patterns: Sequence[str]) -> str | None:
         with calling(self._url) as (files, root):
+            names = (path.removeprefix(f"{root}/") for path in files.find(root))
+            if not (paths := [f"{root}/{name}" for name in matching(names, patterns)]):
+                return None
             if "/" not in root:
                 raise Refused(f"{self._url} cannot be renamed. Choose a folder in it with out=URL.")
             suffixes = (f".old-{number}" for number in itertools.count(1))
             suffix = next(suffix for suffix in suffixes if not files.exists(root + suffix))
-            paths = [path for path in files.find(root) if path != f"{root}/{LEASE}"]
             # Nothing is removed until everything has been copied.
             for path in paths:
                 copy = root + suffix + path.removeprefix(root)

@@ -3,7 +3,7 @@
 import json
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.managers import BaseManager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from distnet.errors import Failed
 from distnet.storage.lease import taken_over
 from distnet.storage.lock import Lock
 from distnet.storage.remote import KEEPER_VARIABLE, Remote
-from distnet.storage.renaming import rename_aside
+from distnet.storage.renaming import move_aside
 
 
 class _Claim:
@@ -67,13 +67,11 @@ class KeptFolder:
             if self._claim.holder is self:
                 self._claim.lock.release()
 
-    def set_aside(self) -> str:
+    def set_aside(self, patterns: Sequence[str]) -> str | None:
         with self._claim.turn:
             self._confirm()
-            aside = rename_aside(self._path)
-            self._claim.lock.release()
-            self._claim.lock.acquire()
-        return str(aside)
+            aside = move_aside(self._path, patterns)
+        return str(aside) if aside else None
 
     def _confirm(self) -> None:
         """A rank that was given up for lost may wake up while its successor is at work."""

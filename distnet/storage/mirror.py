@@ -66,10 +66,10 @@ class Mirror:
                 "reached and written from here, or choose another place."
             ) from error
 
-    def set_aside(self) -> str:
-        """Move the remote's files to a free name, and give that. This raises ``OSError``."""
+    def set_aside(self, patterns: Sequence[str]) -> str | None:
+        """As `Remote.set_aside`, which also empties the copy. This raises ``OSError``."""
         with comm.busy("renaming the run"):
-            aside = self._remote.set_aside()
+            aside = self._remote.set_aside(patterns)
         shutil.rmtree(self.path)
         self.path.mkdir()
         self._sent.clear()

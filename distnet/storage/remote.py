@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -33,8 +34,8 @@ class Remote(Protocol):
 
     def release(self) -> None: ...
 
-    def set_aside(self) -> str:
-        """Move the claimed folder's files to a free name, and give that."""
+    def set_aside(self, patterns: Sequence[str]) -> str | None:
+        """Move the files that match ``patterns``, if any, to a new folder, and give its name."""
 
 
 def locate(out: str | os.PathLike[str]) -> Path | Remote:

@@ -7,6 +7,8 @@ from distnet.errors import Refused
 from distnet.formats import networks
 from distnet.formats.weights import write_weights
 from distnet.graph.node import ShapeError
+from distnet.storage.outputs import check_output
+from distnet.train.inputs import inputs_of_model
 from distnet.train.saved import Saved, open_model
 from distnet.urls import FILE_URL, is_url
 
@@ -36,7 +38,9 @@ def convert(
     if pytorch and suffix != ".safetensors":
         raise Refused(f"--pytorch is a layout of .safetensors files, and {out} is not one.")
     local = Path(source.removeprefix(FILE_URL)).expanduser()
-    _check_place(local, out, overwrite)
+    check_output(out, inputs_of_model(source, factory), overwrite=overwrite)
+    if not out.parent.is_dir():
+        raise Refused(f"Cannot write {out}: the folder {out.parent} does not exist.")
     try:
         if suffix in CONFIG_SUFFIXES:
             return _write_config(local, out)
@@ -45,21 +49,6 @@ def convert(
         raise Refused(f"{source}: {error}") from error
     except OSError as error:
         raise Refused(f"Cannot convert {source} to {out}: {error.strerror or error}.") from error
-
-
-def _check_place(source: Path, out: Path, overwrite: bool) -> None:
-    if out.is_dir():
-        raise Refused(f"{out} is a folder.")
-    if not out.parent.is_dir():
-        raise Refused(f"Cannot write {out}: the folder {out.parent} does not exist.")
-    if not out.exists():
-        return
-    # These are what opening a run, or a copy of a repository, reads.
-    inside = [source / name for name in ("model.safetensors", "best.safetensors", "config.yaml")]
-    if any(path.exists() and out.samefile(path) for path in [source, *inside]):
-        raise Refused(f"{out} is the source, which is never replaced. Choose another name.")
-    if not overwrite:
-        raise Refused(f"{out} exists. Choose another name, or add --overwrite.")
 
 
 def _write_config(solver: Path, out: Path) -> list[str]:

@@ -15,7 +15,7 @@ from distnet.backends.device import Device, Settings
 from distnet.comm.lifetime import set_timeout
 from distnet.data import Dataset, Sampler
 from distnet.data.reading import Readers
-from distnet.errors import Refused
+from distnet.errors import Refused, out_of_host_memory
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Node, Shape, ShapeError, ancestors, input_node
 from distnet.graph.normalization import BatchNorm
@@ -30,6 +30,7 @@ from distnet.train import checksums
 from distnet.train.config import Config, load_config
 from distnet.train.config.loading import PACKAGE, Source
 from distnet.train.fitting import fits_on, fitted, model_shape, sampler_for, with_patches
+from distnet.train.host_memory import check_host_memory
 from distnet.train.ignoring import for_training
 from distnet.train.normalization import normalized_for
 from distnet.train.pretrained import Pretrained, start_from
@@ -135,6 +136,8 @@ def _assemble(
         config.refuse("model", f"the model should be an nn.Module, not {type(model).__name__}.")
     _check_engine(config, device, model)
     model.reseed(train.seed)
+    if config.model and config.model.weights:
+        check_host_memory(config, ranks, device, model)
     pretrained = _load_weights(config, model, shape)
     dataset = normalized_for(model, pretrained, config, dataset)
     _freeze(config, model)
@@ -142,6 +145,7 @@ def _assemble(
         optimizer = config.optimizer.build(model.parameters(), config.schedule.build(total_steps))
     except ValueError as error:
         config.refuse("optimizer", str(error))
+    check_host_memory(config, ranks, device, model, optimizer)
     scales_loss = bool(train.loss_scale) or precision is DType.float16
     scaling = dict(train.loss_scale or {}) if scales_loss else {"initial": 1, "growth": 1}
 
@@ -191,6 +195,8 @@ def _build_model(config: Config, shape: Shape, classes: int) -> Module:
         return config.model.build(shape, classes)
     except ValueError as error:
         config.refuse("model", f"{_users_line(error)}{error}")
+    except MemoryError as error:
+        config.refuse("model", f"{_users_line(error)}{out_of_host_memory(error)}")
 
 
 def _load_weights(config: Config, model: Module, shape: Shape) -> Pretrained:

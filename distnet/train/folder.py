@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -12,10 +12,20 @@ import numpy as np
 from distnet.atomic import flush, remove_partials, write_atomically
 from distnet.comm.discovery import announced_attempt
 from distnet.errors import Failed, Refused
+from distnet.formats.safetensors import DamagedModel, load_model
 from distnet.storage.lease import in_use
 from distnet.storage.lock import Lock
-from distnet.storage.renaming import rename_aside
+from distnet.storage.outputs import Place
+from distnet.storage.renaming import keep_damaged, move_aside
 from distnet.train.logs import logging_to
+from distnet.train.run_files import (
+    KEPT_WITH_A_RUN,
+    REPORT,
+    STEPS,
+    WRITTEN,
+    check_run_folder,
+    is_report,
+)
 
 Line = Mapping[str, Any]
 """A line of metrics."""
@@ -58,14 +68,32 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         """Whether a job has been here."""
-        traces = self._lock.path, self.metrics_path, self.summary_path, self.checkpoints_path
-        return any(path.exists() for path in traces)
+        traces = self._lock.path, self.metrics_path, self.summary_path
+        return any(map(Path.exists, traces)) or any(self.checkpoints_path.glob(STEPS))
 
-    def claim(self) -> None:
-        """Lock the folder, if it holds a run."""
+    def claim(self, inputs: Iterable[Place] = ()) -> None:
+        """Lock the folder if it holds a run. Refuse it if a job would replace others' files there.
+
+        The job's ``inputs`` count as such, whoever wrote them.
+        """
+        if self.rank != 0:
+            return
         with self._refusing():
-            if self.rank == 0 and self.holds_run():
+            # Files hold still under the lock, but a folder that is refused gets no lock file.
+            if self._lock.path.exists():
                 self._lock.acquire()
+            check_run_folder(self.path, self.name, inputs)
+            if self.holds_run() and not self._lock.is_held:
+                self._lock.acquire()
+
+    def model_damage(self) -> str | None:
+        """A sentence on what is wrong with the final model's file, if it is damaged."""
+        try:
+            if self.model_path.exists():
+                load_model(self.model_path)
+        except DamagedModel as damage:
+            return str(damage).replace(str(self.path), str(self.name), 1)
+        return None
 
     def was_begun_by_this_job(self) -> bool:
         """Whether the run that was claimed is the fresh one of this job's earlier start."""
@@ -75,13 +103,11 @@ class RunFolder:
         return False
 
     def set_aside(self) -> Path | str | None:
-        """Rename the run that was claimed, if there is one, and give its new name."""
+        """Move the claimed run's files, if there are any, to a new folder, and give its name."""
         if not self._lock.is_held:
             return None
         with self._refusing():
-            aside = rename_aside(self.path)
-        self._lock.release()
-        return aside
+            return self._move_aside([*KEPT_WITH_A_RUN, *WRITTEN])
 
     def mark_as_begun(self) -> None:
         """Note which job has started this run afresh, if that job may be restarted."""
@@ -108,6 +134,8 @@ class RunFolder:
             self.progress_path.unlink(missing_ok=True)
             if not keeps_best:
                 self.best_path.unlink(missing_ok=True)
+            if self.model_damage():
+                keep_damaged(self.model_path)
             self._rewind_metrics(keeps_line)
 
     def start_logging(self) -> None:
@@ -159,6 +187,10 @@ class RunFolder:
             with suppress(OSError):
                 write_atomically(self.progress_path, strict_json(progress).encode(), durable=False)
 
+    def _move_aside(self, patterns: list[str]) -> Path | str | None:
+        has_report = is_report(self.path / REPORT)
+        return move_aside(self.path, [REPORT] * has_report + patterns)
+
     def _rewind_metrics(self, keeps: Callable[[Line], bool]) -> None:
         content = self.metrics_path.read_bytes() if self.metrics_path.exists() else b""
         lines = [
@@ -198,7 +230,7 @@ def parse_object(text: bytes) -> dict[str, Any]:
     """The JSON object in ``text``. It is empty for anything else, such as a torn line."""
     try:
         value = json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
 

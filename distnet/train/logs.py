@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from distnet.stderr import say
+
 logger = logging.getLogger("distnet")
 
 
@@ -38,7 +40,7 @@ def logging_to(path: Path, rank: int) -> Iterator[None]:
 def tell(message: str, rank: int) -> None:
     """Show a message once, from a job that writes no log."""
     if rank == 0:
-        print(message, file=sys.stderr, flush=True)
+        say(message)
 
 
 def _reachable(path: Path, rank: int) -> logging.Handler:
@@ -48,10 +50,10 @@ def _reachable(path: Path, rank: int) -> logging.Handler:
     try:
         descriptor, local = tempfile.mkstemp(prefix=f"distnet-rank-{rank}-", suffix=".log")
     except OSError:
-        sys.stderr.write(f"{problem}, nor to a temporary file, so it keeps no log.\n")
+        say(f"{problem}, nor to a temporary file, so it keeps no log.")
         return logging.NullHandler()
     os.close(descriptor)
-    sys.stderr.write(f"{problem}, so it logs to {local}\n")
+    say(f"{problem}, so it logs to {local}")
     return _FileHandler(local, encoding="utf-8")
 
 
@@ -67,4 +69,4 @@ class _StandardErrorHandler(logging.Handler):
     """Looks up ``sys.stderr`` for each record, since a progress bar replaces it while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        sys.stderr.write(self.format(record) + "\n")
+        say(self.format(record))

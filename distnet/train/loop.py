@@ -19,6 +19,7 @@ from distnet.train.config.data_section import factory_of
 from distnet.train.config.loading import Source, load_config, preload, require_data
 from distnet.train.experiment import Experiment, prepare
 from distnet.train.folder import RunFolder
+from distnet.train.inputs import inputs_of_training
 from distnet.train.listeners import Callback, Listeners
 from distnet.train.logs import logger, tell
 from distnet.train.resuming import Start, take_up
@@ -56,7 +57,7 @@ def train(
 
     A run that is already in the config's ``out`` goes on where it stopped, or if it is finished,
     is given back as it is. With ``accept_changes`` it goes on even if settings that affect its
-    result have changed. With ``fresh`` it is renamed, and a new run starts.
+    result have changed. With ``fresh`` its files are moved aside, and a new run starts.
 
     This raises `Refused` before any work, `Failed` during it, or `Stopped` after a signal or at
     ``train.time_limit``, on every rank.
@@ -105,7 +106,7 @@ def _train_in(
     ranks = experiment.ranks
     store = Store(folder.checkpoints_path, f"{folder.name}/checkpoints", folder.send)
     with ranks.agreed():
-        folder.claim()
+        folder.claim(inputs_of_training(experiment.config))
     fresh = fresh and not ranks.broadcast_object(folder.was_begun_by_this_job())
     run = Run(experiment, folder, store, listeners)
     start = Start() if fresh else take_up(experiment, folder, store, accept_changes)

@@ -1,22 +1,24 @@
 """A run's folder on a remote. The job works in a local copy, which a `Mirror` sends on."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from distnet import comm
 from distnet.storage.mirror import Mirror
+from distnet.storage.outputs import Place
 from distnet.storage.remote import Remote
 from distnet.train.folder import Line, RunFolder
 from distnet.urls import is_url
 
 FIRST_LOG = "logs/rank-0.log"
 LIVE = "progress.json", "metrics.jsonl", FIRST_LOG
-# A checkpoint comes after the metrics that lead up to it, and the summary after everything.
+# A config comes after the metrics, which show that it is a run's, as does a checkpoint. The
+# summary comes after everything.
 FILES = (
-    *(".job", "config.yaml", *LIVE, "best.safetensors", "tensorboard/events.*", "evaluation.json"),
-    *("checkpoints/step-*", "model.safetensors", "summary.json"),
+    *(".job", *LIVE, "config.yaml", "best.safetensors", "tensorboard/events.*", "evaluation.json"),
+    *("checkpoints/step-*", "model.safetensors.damaged-*", "model.safetensors", "summary.json"),
 )
 
 
@@ -30,18 +32,10 @@ class MirroredFolder(RunFolder):
         self.name = address if is_url(address) else Path(address)
         self._cleanup.callback(self._close)
 
-    def claim(self) -> None:
+    def claim(self, inputs: Iterable[Place] = ()) -> None:
         if self.rank == 0:
             self._mirror.claim()
-        super().claim()
-
-    def set_aside(self) -> Path | str | None:
-        if not self._lock.is_held:
-            return None
-        with self._refusing():
-            aside = self._mirror.set_aside()
-        self._lock.release()
-        return aside
+        super().claim(inputs)
 
     def open(self, config: str, keeps_line: Callable[[Line], bool], keeps_best: bool) -> None:
         super().open(config, keeps_line, keeps_best)
@@ -58,6 +52,12 @@ class MirroredFolder(RunFolder):
         super().write_summary(summary)
         if self.rank == 0:
             self.send()
+
+    def _move_aside(self, patterns: list[str]) -> Path | str | None:
+        aside = self._mirror.set_aside(patterns)
+        # The lock's file has gone with the local copy.
+        self._lock.release()
+        return aside
 
     def _close(self) -> None:
         if self.rank != 0:

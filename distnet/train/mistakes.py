@@ -12,6 +12,7 @@ from distnet.comm import Communicator
 from distnet.data.description import Description
 from distnet.data.samples import BadSample, Samples
 from distnet.graph.node import Array
+from distnet.redaction import redact
 from distnet.train.inference import Outputs
 from distnet.train.targets import decisions_of, in_words
 
@@ -59,7 +60,7 @@ class Mistakes:
         own = [
             {
                 # A page to be passed on shows the file and its folder, but not the way there.
-                "place": "/".join(self._inputs.place(mistake.row).split("/")[-2:]),
+                "place": "/".join(redact(self._inputs.place(mistake.row)).split("/")[-2:]),
                 "label": mistake.label,
                 "predicted": mistake.predicted,
                 "loss": mistake.loss,

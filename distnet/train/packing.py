@@ -11,6 +11,7 @@ from distnet.atomic import replacing
 from distnet.data import Dataset
 from distnet.data.files.packing import packed_bytes, write_pack
 from distnet.errors import Refused
+from distnet.storage.outputs import check_output
 from distnet.train.config.own_data import data_section
 
 
@@ -18,8 +19,7 @@ def pack(source: str, out: Path, arguments: Sequence[str]) -> Dataset:
     """Write the data at ``source``, read with the keys in ``arguments``, to a new file."""
     if out.suffix.lower() not in (".h5", ".hdf5"):
         raise Refused(f"The packed file should end in .h5, unlike {out}.")
-    if out.exists():
-        raise Refused(f"{out} exists already. Delete it, or choose another name.")
+    check_output(out, [source, *arguments], advice="Choose another name, or delete it.")
     if not out.parent.is_dir():
         raise Refused(f"Cannot write {out}: there is no folder {out.parent} on this machine.")
     data = data_section(source, arguments)

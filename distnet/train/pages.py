@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from distnet.atomic import write_atomically
+from distnet.atomic import replacing
 from distnet.errors import Refused
 
 # XML allows none of these. Surrogates stand for the bytes of a file's name that are not UTF-8.
@@ -30,6 +30,7 @@ def write_page(path: Path, template: Path, **values: Any) -> None:
     text = environment.get_template(template.name).render(**values)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, UNWRITABLE.sub("\N{REPLACEMENT CHARACTER}", text).encode())
     except OSError as error:
         raise Refused(f"Cannot write {path}: {error.strerror}. Name another file.") from error
+    with replacing(path) as partial:
+        partial.write_bytes(UNWRITABLE.sub("\N{REPLACEMENT CHARACTER}", text).encode())

@@ -1,7 +1,6 @@
 """How far a run has come, on standard error: a bar on a terminal, plain lines in a log."""
 
 import math
-import sys
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -10,6 +9,7 @@ from typing import Self
 import rich.progress
 from rich.console import Console
 
+from distnet.stderr import say
 from distnet.train.tables import headline
 
 BAR_INTERVAL_SECONDS = 0.1
@@ -94,5 +94,4 @@ class Progress:
         if self._bar is not None:
             self._bar.console.out(line, highlight=False)
         elif self._enabled:
-            sys.stderr.write(line + "\n")
-            sys.stderr.flush()
+            say(line)

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import yaml
-
 from distnet import comm
 from distnet.errors import Refused
 from distnet.formats.checkpoint import Checkpoint
@@ -18,6 +16,7 @@ from distnet.train import checksums
 from distnet.train.checkpoints.state import misfits, restore, state_of
 from distnet.train.checkpoints.store import Store
 from distnet.train.config.changes import Change, changes_to_result, with_new_options
+from distnet.train.config.reader import read_stored_config
 from distnet.train.experiment import Experiment
 from distnet.train.folder import RunFolder, read_object
 from distnet.train.standing import Standing
@@ -81,6 +80,9 @@ def _examine(
     changes = _changes(experiment, earlier)
 
     is_finished = summary.get("state") == "finished" and folder.model_path.exists()
+    if is_finished and (damage := folder.model_damage()):
+        is_finished = False
+        start.notes.append(f"{damage} It is kept under another name, and made again.")
     is_complete = is_finished and _is_complete(experiment, summary, earlier["config"])
     if is_complete:
         arrays: Arrays = {"model": load_model(folder.model_path)[0]}
@@ -124,10 +126,9 @@ def _written_config(folder: RunFolder) -> dict[str, Any]:
     """The config of a run without a checkpoint. It is empty if that run has recorded nothing."""
     try:
         has_metrics = folder.metrics_path.stat().st_size > 0
-        config = yaml.safe_load(folder.config_path.read_bytes()) if has_metrics else {}
-    except (OSError, yaml.YAMLError):
+    except OSError:
         return {}
-    return config if isinstance(config, dict) else {}
+    return read_stored_config(folder.config_path) if has_metrics else {}
 
 
 def _changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from distnet.atomic import replacing
 from distnet.backends.device import Program, Span
 from distnet.compiler.plan import COLLECTIVE_LANE, FIRST_SIDE_LANE, MAIN_LANE, Plan
 from distnet.errors import Refused
+from distnet.storage.outputs import Place, check_output, head_of
 
 REPEATS = 5
+START = b'{"traceEvents": [{"ph": "M", "name": "thread_name", "pid": 0, "tid": '
 
 
 def typical_timeline(program: Program, alone: bool) -> list[Span]:
@@ -20,6 +25,15 @@ def typical_timeline(program: Program, alone: bool) -> list[Span]:
     starts = np.median(runs[..., 0], axis=0)
     ends = starts + np.median(runs[..., 1] - runs[..., 0], axis=0)
     return list(map(Span, starts.tolist(), ends.tolist()))
+
+
+def check_trace(path: Path, inputs: Iterable[Place], overwrite: bool) -> None:
+    """Try the trace's file before the timing, which can take minutes, and leave it as it was."""
+    check_output(path, inputs, is_own=lambda x: head_of(x).startswith(START), overwrite=overwrite)
+    try:
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise Refused(f"Cannot write the trace to {path}: {error.strerror}.") from error
 
 
 def write_trace(path: Path, plan: Plan, spans: list[Span]) -> None:
@@ -41,10 +55,8 @@ def write_trace(path: Path, plan: Plan, spans: list[Span]) -> None:
                 "args": {"flops": launch.flops, "bytes": launch.moved_bytes},
             }
         )
-    try:
-        path.write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
-    except OSError as error:
-        raise Refused(f"Cannot write the trace to {path}: {error.strerror}.") from error
+    with replacing(path) as partial:
+        partial.write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
 
 
 def _track(lane: int) -> str:

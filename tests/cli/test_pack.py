@@ -43,7 +43,7 @@ def test_a_broken_image_leaves_no_file(photos):
 @pytest.mark.parametrize(
     ("out", "keys", "message"),
     [
-        ("mine.h5", [], "exists already"),
+        ("mine.h5", [], "exists. Choose"),
         ("p.npz", [], "should end in .h5"),
         ("gone/p.h5", [], "there is no folder"),
         ("p.h5", ["sise=4"], "Did you mean size?"),

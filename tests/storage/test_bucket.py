@@ -55,9 +55,11 @@ def test_a_run_resumes_from_a_url_and_leaves_nothing_on_the_host(start, bucket, 
     assert [path.name for path in tmp_path.rglob("*")] == ["tmp"]
 
     earlier = dict(bucket)
+    notes = earlier.pop("run/notes.txt")
     ended(start(out, "train.steps=1", "--fresh"), 0)
     assert json.loads(bucket["run/summary.json"])["steps"] == 1
     assert {name: bucket[name.replace("run/", "run.old-1/")] for name in earlier} == earlier
+    assert bucket["run/notes.txt"] == notes
 
 
 def test_a_save_waits_for_a_server_that_comes_back(start, link, bucket, out, local_model):

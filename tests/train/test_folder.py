@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from distnet.errors import Refused
+from distnet.train.config import load_config
 from distnet.train.folder import RunFolder
 from distnet.train.standing import Standing
 
@@ -15,7 +16,7 @@ logger = logging.getLogger("distnet")
 
 def opened(folder, keeps_line=lambda line: True):
     folder.claim()
-    folder.open("seed: 0\n", keeps_line, keeps_best=True)
+    folder.open(load_config("digits.yaml").as_yaml(), keeps_line, keeps_best=True)
     return folder
 
 

@@ -90,7 +90,7 @@ def test_an_accepted_change_goes_on_from_the_checkpoint(train, finished, capsys)
 def test_a_fresh_start_keeps_the_old_run(train, finished):
     Path("run.old-1").mkdir()
     assert train("train.steps=2", "train.seed=1", fresh=True).summary["steps"] == 2
-    assert contents(Path("run.old-2")) == finished
+    assert contents(Path("run.old-2")) | {".lock": b""} == finished
     assert checkpoint_names() == ["step-00000002.h5"]
 
 

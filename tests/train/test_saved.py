@@ -129,8 +129,8 @@ def test_a_converted_model_opens_and_gives_the_same_scores(run, out, pytorch):
 @pytest.mark.parametrize(
     ("source", "out", "options", "expected"),
     [
-        ("run", "run/model.safetensors", {"overwrite": True}, "is the source"),
-        ("link.safetensors", "run/best.safetensors", {"overwrite": True}, "is the source"),
+        ("run", "run/model.safetensors", {"overwrite": True}, "never replaced"),
+        ("link.safetensors", "run/best.safetensors", {"overwrite": True}, "never replaced"),
         ("run/model.safetensors", "run/best.safetensors", {}, "add --overwrite"),
         ("run", "a.pt", {}, "For PyTorch, write .safetensors with --pytorch"),
         ("run", "a.onnx", {"pytorch": True}, "--pytorch is a layout"),

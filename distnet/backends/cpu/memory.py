@@ -5,19 +5,27 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import re
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from distnet.errors import Refused
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Shape
 
 CACHE_LINE = 64
-# A container's limit, in versions 2 and 1 of control groups.
-LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+OWN_GROUPS = Path("/proc/self/cgroup")
+# By controller, in versions 2 and 1 of control groups: where they are mounted, and a group's limit.
+LIMIT_FILES = {
+    "": ("/sys/fs/cgroup", "memory.max"),
+    "memory": ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+}
+MEMINFO = Path("/proc/meminfo")
 
 
 class HostBuffer:
@@ -49,14 +57,38 @@ def free_bytes(sharers: int) -> int:
     Allocating tells nothing, since the system hands out pages only when they are first written.
     """
     page = os.sysconf("SC_PAGE_SIZE")
-    texts = [path.read_text().strip() for path in map(Path, LIMIT_FILES) if path.exists()]
-    total = min([os.sysconf("SC_PHYS_PAGES") * page, *map(int, filter(str.isdecimal, texts))])
+    total = min([os.sysconf("SC_PHYS_PAGES") * page, *_group_limits()])
     usage = Path("/proc/self/statm")
     mapped, resident = map(int, usage.read_text().split()[:2]) if usage.exists() else (0, 0)
     free = total // sharers - resident * page
     if (most_mapped := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         free = min(free, most_mapped - mapped * page)
     return max(0, free)
+
+
+def require_host_memory(needed: int, work: str, sharers: int = 1) -> None:
+    """Refuse ``work`` for which ``sharers`` processes need more bytes in all than they can have."""
+    free = sharers * free_bytes(sharers)
+    with suppress(OSError):
+        # Unlike a share of the total, this leaves out what other programs hold.
+        sizes = re.findall(r"^(?:MemAvailable|SwapFree): +(\d+) kB", MEMINFO.read_text(), re.M)
+        free = min(free, 1024 * sum(map(int, sizes))) if len(sizes) > 1 else free
+    if needed > free:
+        raise Refused(
+            f"{work} takes {needed / 2**30:,.1f} GiB of the host's memory, and "
+            f"{free / 2**30:,.1f} GiB are free. Use a smaller model, or a host with more memory."
+        )
+
+
+def _group_limits() -> Iterator[int]:
+    """The limits of this process's control group, such as a Slurm job's, and of those above it."""
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controller, group = line.split(":", 2)
+        if controller in LIMIT_FILES:
+            mount, name = LIMIT_FILES[controller]
+            for level in (Path(group), *Path(group).parents):
+                with suppress(OSError, ValueError):
+                    yield int(Path(f"{mount}{level}", name).read_text())
 
 
 def array_at(address: int, shape: Shape, dtype: DType) -> Array:

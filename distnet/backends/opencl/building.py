@@ -1,16 +1,20 @@
-"""Builds kernels from source, each once. The driver or pyopencl keeps the binaries on disk."""
+"""Builds kernels from source, each once. The driver or the kernel cache keeps the binaries."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import signal
 import threading
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import pyopencl as cl
+from pyopencl.characterize import has_src_build_cache
 
+from distnet.backends.cache import cache_path, cached
 from distnet.errors import Refused
 
 FOLDER = Path(__file__).parent
@@ -45,7 +49,7 @@ class Builder:
         prelude = [path.read_text("utf-8") for path in PRELUDE]
         named = [source.replace(UNNAMED, _name(source)) for source in missing]
         try:
-            program = cl.Program(self._context, "\n".join(prelude + named)).build(self._options)
+            program = self._program("\n".join(prelude + named))
         except cl.Error as error:
             raise Refused(
                 f"The OpenCL compiler for {self._context.devices[0].name} failed: "
@@ -58,6 +62,21 @@ class Builder:
         """A new instance, with arguments of its own."""
         self.build([source])
         return cl.Kernel(self._programs[source], _name(source))
+
+    def _program(self, source: str) -> cl.Program:
+        @functools.cache
+        def from_source() -> cl.Program:
+            return cl.Program(self._context, source).build(self._options)
+
+        device = self._context.devices[0]
+        if not has_src_build_cache(device):
+            key = [device.platform.version, device.name, device.driver_version, *self._options]
+            path = cache_path("opencl", [*key, source], ".bin")
+            binary = cached(path, lambda: bytes(from_source().binaries[0]))
+            # Not every driver takes back what it gave.
+            with suppress(cl.Error):
+                return cl.Program(self._context, [device], [binary]).build(self._options)
+        return from_source()
 
 
 def _reclaim_signals() -> None:

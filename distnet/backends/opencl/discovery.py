@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 from typing import TYPE_CHECKING
 
+from distnet.backends.opencl.driver_caches import prepare_driver_caches
 from distnet.errors import Refused
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def choose_device(
 
 
 def _devices_by_platform(wanted: str | None) -> list[list[cl.Device]]:
+    prepare_driver_caches()
     try:
         import pyopencl as cl
     except ImportError as error:

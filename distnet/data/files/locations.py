@@ -11,7 +11,7 @@ from typing import IO
 from distnet.data.files.names import in_order
 from distnet.data.samples import BadSample
 from distnet.errors import Refused
-from distnet.urls import file_system, is_url
+from distnet.urls import cause, file_system, is_url
 
 MOST_FILES = 20_000_000
 COMPRESSIONS = (".gz", ".bz2", ".xz")
@@ -31,11 +31,12 @@ def reading(place: str, form: str = "") -> Iterator[None]:
     except (Refused, MemoryError):
         raise
     except FileNotFoundError as error:
-        raise BadSample(f"{place} does not exist.") from error
+        raise BadSample(f"{place} does not exist.") from cause(error, place)
     except Exception as error:
         # Each decoder and each file system's client has errors of its own.
         reason = str(getattr(error, "strerror", None) or error).rstrip(".") or type(error).__name__
-        raise BadSample(f"Cannot read {place}{form and ' as '}{form}: {reason}.") from error
+        message = f"Cannot read {place}{form and ' as '}{form}: {reason}."
+        raise BadSample(message) from cause(error, place)
 
 
 def open_file(path: str) -> IO[bytes]:

@@ -1,6 +1,5 @@
 """A folder of checkpoints: finding the newest sound one, adding one, and removing old ones."""
 
-import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from distnet.formats.checkpoint import (
     read_checkpoint,
     verified_content,
 )
+from distnet.storage.renaming import keep_damaged
 from distnet.train.logs import logger
 
 NAME = re.compile(r"step-(\d{8,})\.h5")
@@ -67,9 +67,7 @@ class Store:
         """Make a written checkpoint visible."""
         path = self.path_of(step)
         if path.exists() and not self._is_sound(step):
-            names = (path.with_name(f"{path.name}.damaged-{n}") for n in itertools.count(1))
-            aside = path.rename(next(name for name in names if not name.exists()))
-            kept = f"{self.name}/{aside.name}"
+            kept = f"{self.name}/{keep_damaged(path).name}"
             logger.warning(f"The damaged checkpoint of step {step} is kept as {kept}.")
         atomic.publish(path)
         self.damaged.pop(step, None)

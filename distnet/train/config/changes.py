@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from distnet.redaction import redact_values
 from distnet.train.config.components import Component
 from distnet.train.config.sections import Config
 
@@ -54,7 +55,8 @@ def with_new_options(earlier: Mapping[str, Any], config: Config) -> dict[str, An
 
 def changes_to_result(before: Any, after: Any, key: str = "") -> list[Change]:
     """The differences that affect the result, between two configs as nested mappings."""
-    if key in HARMLESS or before == after:
+    # A checkpoint of version 0.1 holds the credentials of URLs, and new ones are no change.
+    if key in HARMLESS or redact_values(before) == redact_values(after):
         return []
     if not (isinstance(before, Mapping) and isinstance(after, Mapping)):
         return [Change(key, before, after)]

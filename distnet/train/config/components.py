@@ -11,6 +11,7 @@ from typing import Any, Unpack, get_args, get_origin, get_type_hints
 
 from pydantic_core import to_jsonable_python
 
+from distnet.redaction import redact_values
 from distnet.spelling import nearest, suggestion
 from distnet.train.config.names import Key, dotted, find
 from distnet.train.config.user_model import ARGUMENTS_FROM_DATA
@@ -34,8 +35,8 @@ class Component:
         return self.factory(*positional, **self.options)
 
     def as_section(self) -> dict[str, Any]:
-        """The section that describes this, in JSON's types."""
-        return {"name": self.name, **to_jsonable_python(self.options)}
+        """The section that describes this, in JSON's types and without URLs' credentials."""
+        return redact_values({"name": self.name, **to_jsonable_python(self.options)})
 
     def defaults(self) -> dict[str, Any]:
         """The options that the factory has defaults for, in JSON's types."""

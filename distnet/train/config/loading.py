@@ -1,5 +1,6 @@
 """From a file or mapping, and overrides, to a valid ``Config``."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -14,13 +15,14 @@ from distnet.train.config.data_section import read_data
 from distnet.train.config.model_section import read_model
 from distnet.train.config.origins import Origin, Origins
 from distnet.train.config.overrides import DEFAULT_NAMES, apply_overrides
-from distnet.train.config.reader import read_yaml
+from distnet.train.config.reader import MAX_DEPTH, read_bounded, read_yaml
 from distnet.train.config.section import Section
 from distnet.train.config.sections import Config, Train
 from distnet.train.config.validation import Validator
 from distnet.urls import is_url
 
 PACKAGE = Path(__file__).parents[2]
+MAX_VALUES = 1_000_000
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Config
 
@@ -121,7 +123,7 @@ def read_file(path: Path) -> tuple[Any, Origins]:
     """The values in a config's file as they are written, and their lines."""
     try:
         name, path = _locate(path)
-        content = path.read_bytes()
+        content = read_bounded(path)
     except OSError as error:
         raise Refused(f"Cannot read the config {path}: {error.strerror}.") from error
     # No user keeps data beside the configs that ship, so their paths start from here.
@@ -145,15 +147,26 @@ def _locate(path: Path) -> tuple[str, Path]:
     raise Refused(f"The config {path} does not exist. {suggestion(path, [*beside, *shipped])}")
 
 
-def _copy(value: Any) -> Any:
+def _copy(values: Any) -> Any:
     """Nested values as dicts and lists that nothing else refers to, so that they can change."""
-    match value:
-        case Mapping():
-            return {key: _copy(item) for key, item in value.items()}
-        case list() | tuple():
-            return [_copy(item) for item in value]
-        case _:
-            return value
+    counter = itertools.count()
+
+    def copy(value: Any, depth: int) -> Any:
+        # A mapping from Python can hold itself, or the same list many times over.
+        if depth > MAX_DEPTH or next(counter) > MAX_VALUES:
+            raise Refused(
+                f"The config is nested over {MAX_DEPTH} deep, or has over {MAX_VALUES:,} values. "
+                "Check that no section holds itself."
+            )
+        match value:
+            case Mapping():
+                return {key: copy(item, depth + 1) for key, item in value.items()}
+            case list() | tuple():
+                return [copy(item, depth + 1) for item in value]
+            case _:
+                return value
+
+    return copy(values, 0)
 
 
 def _homes() -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Where each value of a config was written, so that an error can point there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,29 +18,33 @@ class Origin:
     text: str | None = None
 
 
+@dataclass
+class _Entry:
+    origin: Origin | None = None
+    inner: dict[str, "_Entry"] = field(default_factory=dict)
+
+
 class Origins:
     """The origin of each key. A key that was left out has that of the section around it."""
 
     def __init__(self, source: Origin) -> None:
         self.source = source
-        self._by_key: dict[tuple[str, ...], Origin] = {(): source}
+        self._root = _Entry(source)
 
     def __getitem__(self, key: Key) -> Origin:
-        folded = _folded(key)
-        while folded not in self._by_key:
-            folded = folded[:-1]
-        return self._by_key[folded]
+        entry, origin = self._root, self._root.origin or self.source
+        for part in key:
+            entry = entry.inner.get(fold(part)) or _Entry()
+            origin = entry.origin or origin
+        return origin
 
     def __setitem__(self, key: Key, origin: Origin) -> None:
         """Note a key's origin, and forget what an earlier value had inside it."""
-        folded = _folded(key)
-        self._by_key = {k: v for k, v in self._by_key.items() if k[: len(folded)] != folded}
-        self._by_key[folded] = origin
+        entry = self._root
+        for part in key:
+            entry = entry.inner.setdefault(fold(part), _Entry())
+        entry.origin, entry.inner = origin, {}
 
     def refuse(self, key: Key, message: str) -> NoReturn:
         """Raise ``Refused`` with the place of ``key`` before ``message``."""
         raise Refused(f"{self[key].place}: {message}") from None
-
-
-def _folded(key: Key) -> tuple[str, ...]:
-    return tuple(fold(part) for part in key)

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from distnet.errors import Refused
+from distnet.redaction import redact
 from distnet.spelling import fold
 from distnet.train.config.names import Key, dotted, find
 from distnet.train.config.origins import Origin, Origins
-from distnet.train.config.reader import read_yaml
+from distnet.train.config.reader import MAX_DEPTH, read_yaml
 
 # The sections that name a component, and the one that each names when it does not say.
 DEFAULT_NAMES = {
@@ -42,6 +43,8 @@ def _split(override: str) -> tuple[Key, str]:
     key = tuple(name.strip().split("."))
     if not equals or not all(key):
         raise Refused(f"{override!r} is not an override. Write key=value, as in train.epochs=5.")
+    if len(key) > MAX_DEPTH:
+        raise Refused(f"The key {dotted(key[:3])}... is nested over {MAX_DEPTH} deep.")
     return key, text
 
 
@@ -53,7 +56,8 @@ def _is_another(section: Any, key: Key, text: str) -> bool:
     if not isinstance(section, dict) or len(key) == 1:
         return True
     current = section.get(find(key[1], section), DEFAULT_NAMES[fold(key[0])])
-    return fold(current) != fold(text)
+    # A run's config lacks the credentials of its URLs, so they are given again.
+    return fold(redact(str(current))) != fold(redact(text))
 
 
 def _assign(parent: Any, key: Key, value: Any, origins: Origins) -> None:

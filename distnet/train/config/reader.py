@@ -3,7 +3,8 @@
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -17,6 +18,12 @@ FLOAT = "tag:yaml.org,2002:float"
 TIMESTAMP = "tag:yaml.org,2002:timestamp"
 MERGE = "tag:yaml.org,2002:merge"
 
+MAX_CONFIG_BYTES = 2**24
+MAX_DEPTH = 32
+# What aliases may add, counted in values. A text counts once more for every so many characters.
+MAX_REPEATED_VALUES = 50_000
+CHARACTERS_PER_VALUE = 100
+
 DIGITS = r"[0-9]+(?:_[0-9]+)*"
 INT_PATTERN = re.compile(rf"[-+]?{DIGITS}$")
 FLOAT_PATTERN = re.compile(rf"[-+]?(?:{DIGITS}\.?(?:{DIGITS})?|\.{DIGITS})(?:[eE][-+]?[0-9]+)?$")
@@ -28,6 +35,14 @@ PASTED = {
     "\N{NO-BREAK SPACE}": "the line has a no-break space. Use a plain one",
     r"(?<!\w)[\u2018\u201c\u201e]": "the line has curly quotes. Use straight ones",
 }
+
+
+@dataclass
+class _Extent:
+    """How many values a node holds, itself included, and how many levels lie below it."""
+
+    values: int = 1
+    depth: int = 0
 
 
 class _Loader(yaml.CSafeLoader):
@@ -67,6 +82,7 @@ def read_yaml(
     _refuse_pasted(content, origin_at)
     loader = _Loader(content)
     try:
+        _refuse_oversized(content, origin_at)
         node = loader.get_single_node()
         if node is None:
             return None
@@ -82,10 +98,57 @@ def read_yaml(
         problem = f"{error.reason}. Save it as UTF-8 text"
     except ValueError as error:
         line, problem = 1, str(error)
-    except RecursionError:
-        line, problem = 1, "an alias stands inside its own anchor"
     subject = f"the value of {dotted(key)}" if key else "this"
     raise Refused(f"{origin_at(line).place}: {subject} is not valid YAML: {problem}.")
+
+
+def read_stored_config(path: Path) -> dict[str, Any]:
+    """The sections in a run's config.yaml. They are empty if it is missing or not a config."""
+    origin = Origin(str(path), path.parent)
+    try:
+        values = read_yaml(read_bounded(path), (), Origins(origin), lambda _: origin)
+    except (OSError, Refused):
+        return {}
+    return values if isinstance(values, dict) else {}
+
+
+def read_bounded(path: Path) -> bytes:
+    """The content of a config's file, which is refused if it is too large to be one."""
+    with path.open("rb") as file:
+        content = file.read(MAX_CONFIG_BYTES + 1)
+    if len(content) > MAX_CONFIG_BYTES:
+        raise Refused(f"{path} is larger than the {MAX_CONFIG_BYTES >> 20} MiB of any config.")
+    return content
+
+
+def _refuse_oversized(content: bytes, origin_at: Callable[[int], Origin]) -> None:
+    """Measure the document, aliases expanded, from the parser's events, which need no recursion."""
+    anchored: dict[str, _Extent] = {}
+    enclosing, repeated = [_Extent()], 0
+    for event in yaml.parse(content, _Loader):
+        problem, extent = None, _Extent()
+        if isinstance(event, yaml.CollectionEndEvent):
+            extent = enclosing.pop()
+        elif isinstance(event, yaml.AliasEvent):
+            extent = anchored.get(event.anchor or "", extent)
+            repeated += extent.values
+            if any(extent is outer for outer in enclosing):
+                problem = "this is not valid YAML: an alias stands inside its own anchor"
+            elif repeated > MAX_REPEATED_VALUES:
+                problem = f"aliases repeat over {MAX_REPEATED_VALUES:,} values, which is the limit"
+        elif isinstance(event, yaml.NodeEvent):
+            extent.values += len(getattr(event, "value", "")) // CHARACTERS_PER_VALUE
+            if event.anchor:
+                anchored[event.anchor] = extent
+        if len(enclosing) + extent.depth > MAX_DEPTH:
+            problem = f"values are nested over {MAX_DEPTH} deep, which is the limit"
+        if problem:
+            raise Refused(f"{origin_at(event.start_mark.line + 1).place}: {problem}.")
+        if isinstance(event, yaml.CollectionStartEvent):
+            enclosing.append(extent)
+        else:
+            enclosing[-1].values += extent.values
+            enclosing[-1].depth = max(enclosing[-1].depth, extent.depth + 1)
 
 
 def _refuse_pasted(content: bytes, origin_at: Callable[[int], Origin]) -> None:

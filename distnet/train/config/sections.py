@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from distnet.backends import DeviceName
+from distnet.redaction import redact_values
 from distnet.tensor.placement import default_group_size
 from distnet.train.config.components import Component
 from distnet.train.config.data_section import Data
@@ -189,10 +190,10 @@ class Config(Section):
         self._origins.refuse(tuple(key.split(".")), named)
 
     def as_yaml(self) -> str:
-        """Every setting, defaults included, as text that loads back to an equal config."""
+        """Every setting, defaults included, as text that loads back, but for URLs' credentials."""
         return write_yaml(self.as_sections())
 
     def as_sections(self) -> dict[str, Any]:
-        """Every setting, defaults included, in JSON's types."""
+        """Every setting, defaults included, in JSON's types and without URLs' credentials."""
         components = {name: v.as_section() for name, v in self if isinstance(v, Component)}
-        return components | self.model_dump(mode="json", exclude=set(components))
+        return redact_values(components | self.model_dump(mode="json", exclude=set(components)))

@@ -1,20 +1,30 @@
 """A picture of a network, as SVG."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from distnet import comm
 from distnet.graph.node import Shape
 from distnet.nn import Module
+from distnet.storage.outputs import check_output, head_of
 from distnet.train.config.loading import Source
 from distnet.train.drawing.layout import lay_out
 from distnet.train.drawing.network import boxes_of
 from distnet.train.experiment import prepare
+from distnet.train.inputs import inputs_of_config
 from distnet.train.pages import check_destination, write_page
 from distnet.train.tables import counted
 
+# Every picture starts like this. An editor that saves one writes its own start.
+START = re.compile(
+    rb'<svg xmlns="[^"]+" width=[^>]+ fill="#1c2430">\n  <title>.* parameters?</title>'
+)
 
-def draw(config: Source, out: Path, overrides: Iterable[str] = ()) -> None:
+
+def draw(
+    config: Source, out: Path, overrides: Iterable[str] = (), *, overwrite: bool = False
+) -> None:
     """Write the picture of a config's model to ``out``, or raise `Refused` as training would."""
     with comm.job() as ranks:
         with ranks.agreed():
@@ -24,6 +34,8 @@ def draw(config: Source, out: Path, overrides: Iterable[str] = ()) -> None:
         name = Path(experiment.config.model.name).name
         with ranks.agreed(), experiment.active():
             if ranks.rank == 0:
+                inputs = inputs_of_config(experiment.config)
+                check_output(out, inputs, is_own=_is_drawing, overwrite=overwrite)
                 draw_model(experiment.model, experiment.shape, out, name)
 
 
@@ -33,3 +45,7 @@ def draw_model(model: Module, shape: Shape, out: Path, name: str) -> None:
     title = f"{name}: {counted(parameters, 'parameter')}"
     picture = lay_out(boxes_of(model, shape), title)
     write_page(out, Path(__file__).with_name("picture.svg"), picture=picture, title=title)
+
+
+def _is_drawing(path: Path) -> bool:
+    return START.match(head_of(path)) is not None

@@ -3,23 +3,28 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from distnet.storage.outputs import check_output
 from distnet.storage.remote import locate
+from distnet.train.inputs import inputs_of_model
 from distnet.train.pages import check_destination, write_page
 from distnet.train.report import charts, classes, overview
 from distnet.train.report.record import read_record
+from distnet.train.run_files import REPORT, is_report
 
-DEFAULT_NAME = "report.html"
 
-
-def write_report(runs: Sequence[str | Path], out: Path | None = None) -> Path:
+def write_report(
+    runs: Sequence[str | Path], out: Path | None = None, *, overwrite: bool = False
+) -> Path:
     """Write the page about ``runs``, which are folders or URLs, and give its path.
 
     By default it is in the folder of a single local run, and else in the working directory.
     """
     if out is None:
         place = locate(runs[0]) if len(runs) == 1 else None
-        out = (place if isinstance(place, Path) else Path()) / DEFAULT_NAME
+        out = (place if isinstance(place, Path) else Path()) / REPORT
     check_destination(out, ".html", ".htm")
+    inputs = (place for run in runs for place in inputs_of_model(run))
+    check_output(out, inputs, is_own=is_report, overwrite=overwrite)
     records = [read_record(run) for run in dict.fromkeys(runs)]
     write_page(
         out,

@@ -4,15 +4,16 @@ import math
 from array import array
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from pydantic_core import from_json
 
 from distnet.graph.node import Array
+from distnet.redaction import redact, redact_values
+from distnet.train.config.reader import read_bounded, read_stored_config
 from distnet.train.folder import read_object
 from distnet.train.status import SCORE_NAMES, Status, scores_in, visiting
 
@@ -38,15 +39,15 @@ def read_record(run: str | Path) -> Record:
     with visiting(run, FILES) as (folder, status):
         config = ""
         with suppress(FileNotFoundError):
-            config = folder.config_path.read_text("utf-8", errors="replace")
+            config = redact(read_bounded(folder.config_path).decode(errors="replace"))
         curves, evaluated = _read_metrics(folder.metrics_path)
         return Record(
-            name=str(folder.name),
-            status=status,
-            summary=read_object(folder.summary_path),
-            evaluation=read_object(folder.evaluation_path),
+            name=redact(str(folder.name)),
+            status=replace(status, error=status.error and redact(status.error)),
+            summary=redact_values(read_object(folder.summary_path)),
+            evaluation=redact_values(read_object(folder.evaluation_path)),
             config=config,
-            settings=_settings(config),
+            settings=_settings(redact_values(read_stored_config(folder.config_path))),
             curves=curves,
             scores=status.scores or scores_in(evaluated),
         )
@@ -72,13 +73,9 @@ def _read_metrics(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
     return {name: np.reshape(column, (-1, 2)) for name, column in columns.items()}, evaluated
 
 
-def _settings(config: str) -> dict[str, Any]:
-    try:
-        sections = yaml.safe_load(config)
-    except yaml.YAMLError:
-        return {}
+def _settings(sections: dict[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    for name, section in sections.items() if isinstance(sections, dict) else ():
+    for name, section in sections.items():
         if isinstance(section, dict):
             settings |= {f"{name}.{key}": value for key, value in section.items()}
         else:
