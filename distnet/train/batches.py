@@ -18,6 +18,7 @@ from distnet.tensor.sample_axis import mark_as_data
 from distnet.tensor.tensor import Tensor
 from distnet.tensor.variable import Variable
 from distnet.train.experiment import Experiment
+from distnet.train.ignoring import by_class_number, padding_label
 from distnet.train.supplies import Fill, Resident, Stream, parts_of, whole_samples
 from distnet.train.targets import normalized
 
@@ -31,6 +32,9 @@ class TrainingBatches:
         self._sampler = experiment.sampler
         self._order = Variable.zeros((self._sampler.samples,), DType.int32)
         self._epoch: int | None = None
+        description = experiment.dataset.description
+        loss = by_class_number(experiment.config.loss, description)
+        self._padding_label = padding_label(loss, description)
         pieces = experiment.micro_batches
         self._share = slice(pieces[0].first, pieces[-1].first + pieces[-1].count)
         self.fault: BadSample | None = None
@@ -40,10 +44,7 @@ class TrainingBatches:
         if experiment.is_resident:
             self._supply = Resident(experiment.device, self._parts)
         else:
-            count, description = (
-                self._share.stop - self._share.start,
-                experiment.dataset.description,
-            )
+            count = self._share.stop - self._share.start
             self._supply = Stream(
                 experiment.device, self._parts, description, count, self._fills, experiment.readers
             )
@@ -106,9 +107,8 @@ class TrainingBatches:
     def _corners(self) -> RandomCorners:
         description = self._experiment.dataset.description
         masks = self._parts[1] if description.target == "mask" else None
-        return RandomCorners(
-            masks, description.patch, self._experiment.config.data.feeding.foreground
-        )
+        foreground = self._experiment.config.data.feeding.foreground
+        return RandomCorners(masks, description.patch, foreground, self._padding_label)
 
     def _read_patch(
         self, corners: RandomCorners, epoch: int, number: int, inputs_out: Array, labels_out: Array
@@ -121,6 +121,6 @@ class TrainingBatches:
         read_patch(inputs, row, corner, inputs_out, description.mean)
         if description.target == "mask":
             check_fit(inputs, labels, row)
-            read_patch(labels, row, corner, labels_out, 0)
+            read_patch(labels, row, corner, labels_out, self._padding_label)
         else:
             labels_out[...] = labels.read(row)

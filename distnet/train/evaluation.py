@@ -15,11 +15,11 @@ from distnet.tensor.placement import even_share
 from distnet.tensor.tensor import Tensor
 from distnet.train.config.components import Component
 from distnet.train.experiment import Experiment
+from distnet.train.ignoring import by_class_number
 from distnet.train.inference import Inference, Outputs, Predictor
 from distnet.train.mistakes import Mistakes
 from distnet.train.supplies import parts_of
 from distnet.train.tallies import Totals, tally_for
-from distnet.train.targets import by_class_number
 
 Scores = dict[str, Any]
 """``val_loss``, ``val_samples``, and ``val_`` before the name of each of the target's metrics."""

@@ -18,9 +18,14 @@ IMPOSSIBLE = -1e30
 
 
 def class_ignored_by(loss: Component, description: Description) -> int | None:
-    """The number of the class that ``loss.ignore_label`` names as the files have it, if any."""
+    """The number of the class that ``loss.ignore_label`` names as the files have it, if any.
+
+    Without that option, a trained model goes on ignoring the class that its training did.
+    """
     label, values = loss.options.get("ignore_label"), description.label_values
-    return values.index(str(label)) if label is not None and str(label) in values else None
+    if label is None:
+        return description.ignored_class
+    return values.index(str(label)) if str(label) in values else None
 
 
 def by_class_number(loss: Component, description: Description) -> Component:

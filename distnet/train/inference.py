@@ -31,6 +31,7 @@ from distnet.tensor.tensor import Tensor
 from distnet.tensor.trace import as_one_step
 from distnet.tensor.variable import Variable
 from distnet.train.config.components import Component
+from distnet.train.ignoring import padding_label, without_ignored_class
 from distnet.train.supplies import Fill, Resident, Stream, whole_samples
 from distnet.train.targets import checked_outputs, losses_of, normalized, weights_of
 
@@ -128,7 +129,7 @@ class Inference:
         inputs, *labels = self._supply.take(rows if is_resident else rows - self._first)
         outputs = predictor.outputs(inputs)
         self._values, self._losses = Variable.zeros(outputs.shape), Variable.zeros((size, 2))
-        self._values.assign(outputs)
+        self._values.assign(without_ignored_class(outputs, predictor.description))
         if self._loss is not None:
             losses = losses_of(self._loss, outputs, labels[0], predictor.description)
             weights = weights_of(self._loss, labels[0])
@@ -186,9 +187,11 @@ class Inference:
     def _read_window(self, row: int, corner: Corner, inputs_out: Array, *labels_out: Array) -> None:
         (inputs, *labels), description = self._parts, self._predictor.description
         read_patch(inputs, row, corner, inputs_out, description.mean)
-        if labels and description.target == "mask":
+        if self._loss is not None and description.target == "mask":
             check_fit(inputs, labels[0], row)
-            read_patch(labels[0], row, corner, labels_out[0], 0)
+            read_patch(
+                labels[0], row, corner, labels_out[0], padding_label(self._loss, description)
+            )
         elif labels:
             labels_out[0][...] = labels[0].read(row)
 

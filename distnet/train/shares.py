@@ -14,13 +14,8 @@ from distnet.tensor.tensor import Tensor
 from distnet.tensor.trace import as_one_step
 from distnet.train.batches import TrainingBatches
 from distnet.train.experiment import Experiment
-from distnet.train.targets import (
-    by_class_number,
-    checked_outputs,
-    is_weighted,
-    losses_of,
-    weights_of,
-)
+from distnet.train.ignoring import by_class_number
+from distnet.train.targets import checked_outputs, is_weighted, losses_of, weights_of
 
 
 class Sums(NamedTuple):

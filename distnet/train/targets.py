@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -73,15 +72,6 @@ def checked_outputs(
         f"The model gives {found} for {len(inputs)} samples, but the data has {wanted}, so it "
         f"should give {expected}.{advice}"
     )
-
-
-def by_class_number(loss: Component, description: Description) -> Component:
-    """``loss``, whose ignored label is as the files have it, for labels that have been numbered."""
-    ignored = loss.options.get("ignore_label")
-    in_files = description.recipe.get("values", description.class_names)
-    if ignored is None or str(ignored) not in in_files:
-        return loss
-    return replace(loss, options=loss.options | {"ignore_label": in_files.index(str(ignored))})
 
 
 def losses_of(loss: Component, outputs: Tensor, labels: Tensor, description: Description) -> Tensor:
