@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distnet import nn
+from distnet.backends.cpu.memory import require_host_memory
 from distnet.errors import Refused
 from distnet.formats.imported import expected_variables
 from distnet.formats.pytorch import TorchLayout
@@ -68,6 +69,8 @@ def _read(path: Path, name: str) -> tuple[dict[str, Array], dict[str, Any] | Non
 
     arrays = {}
     with opened(path, name) as file:
+        # The arrays are held twice while they are widened or put in another layout.
+        require_host_memory(2 * path.stat().st_size, f"Loading {name}")
         description = description_in(file, name)
         names = file.keys()
         for key in names:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distnet.backends.cpu.memory import require_host_memory
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Input, Node, Shape, ShapeError
 from distnet.tensor.deferred import raise_pending
 
 if TYPE_CHECKING:
     from distnet.backends.device import Buffer, Device
+
+# The system grants more memory than it has, so it is asked before a large value is made.
+MIN_CHECKED_BYTES = 2**24
 
 
 class Storage:
@@ -51,6 +56,9 @@ class Storage:
             raise_pending()
             return self.buffer.read()
         if callable(self._host):
+            if (nbytes := math.prod(self.shape) * self.dtype.itemsize) >= MIN_CHECKED_BYTES:
+                # The value is drawn on the host, and then copied to a device's buffer.
+                require_host_memory(2 * nbytes, f"A variable of shape {self.shape}")
             self._host = self._checked(self._host())
         assert self._host is not None
         return self._host

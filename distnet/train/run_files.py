@@ -45,10 +45,10 @@ def check_run_folder(folder: Path, name: Place, inputs: Iterable[Place]) -> None
     _refuse_foreign(folder, name, [file for file in files if not _is_own(file, is_run)], "out=PATH")
 
 
-def check_loop_folder(folder: Path, name: Place, *, was_locked: bool) -> None:
+def check_loop_folder(folder: Path, name: Place) -> None:
     """Refuse a ``folder`` in which `Checkpoints` would replace what it has not written."""
     files = [*sorted(folder.glob(STEPS)), *folder.glob(MODELS[0])]
-    is_known = was_locked or any(map(_is_checkpoint, files))
+    is_known = (folder / ".lock").exists() or any(map(_is_checkpoint, files))
 
     def is_own(file: Path) -> bool:
         if file.suffix == ".h5":

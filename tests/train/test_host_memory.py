@@ -37,3 +37,8 @@ def test_a_factory_that_allocates_too_much_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(dn.models.MODELS, "mlp", lambda shape, classes: np.ones(2**50))
     with pytest.raises(dn.Refused, match="The host is out of memory"):
         dn.train({"model": "mlp", "data": "digits", "out": str(tmp_path)})
+
+
+def test_a_variable_in_a_loop_of_ones_own_is_refused_before_it_is_drawn():
+    with pytest.raises(dn.Refused, match="A variable of shape"):
+        dn.nn.Linear(2**24, 2**24).weight.numpy()

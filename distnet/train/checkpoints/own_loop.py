@@ -21,6 +21,7 @@ from distnet.train.checkpoints.state import State, misfits, restore, state_of
 from distnet.train.checkpoints.store import Store
 from distnet.train.checkpoints.writer import Writer
 from distnet.train.logs import logger
+from distnet.train.run_files import check_loop_folder
 from distnet.urls import is_url
 
 MODEL = "model.safetensors"
@@ -31,7 +32,7 @@ class Checkpoints:
 
     All ranks call each method together, and only rank 0 needs to see ``folder``, which may be an
     fsspec URL. The newest ``keep`` checkpoints stay. Inside the ``with`` block, a second job on
-    ``folder`` is refused.
+    ``folder`` is refused. So is a folder with checkpoints or a model.safetensors from elsewhere.
 
     >>> with Checkpoints("runs/mine", model, optimizer, scaler) as checkpoints:
     ...     for number in range(checkpoints.resume() + 1, total_steps + 1):
@@ -126,12 +127,14 @@ class Checkpoints:
             self._store = Store(mirror.path, mirror.address, mirror.send)
             if is_first:
                 mirror.claim()
+                check_loop_folder(mirror.path, mirror.address)
             return
         lock = Lock(place)
         self._store = Store(place, send=lock.confirm)
         cleanup.callback(lock.release)
         try:
             if is_first:
+                check_loop_folder(place, place)
                 lock.acquire()
                 remove_partials(place)
         except OSError as error:
