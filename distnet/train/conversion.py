@@ -70,6 +70,7 @@ def _write_model(saved: Saved, out: Path, pytorch: bool) -> list[str]:
         onnx.export(saved.model, saved.shape, saved.description, out)
         return []
     stored = {"model": saved.section, "model_shape": saved.shape, **saved.description.as_json()}
+    stored["model_fingerprint"] = saved.fingerprint
     shape = saved.shape if is_sized else None
     notes = write_weights(saved.model, out, shape, stored, pytorch=pytorch)
     if saved.section and networks.is_network(saved.section["name"]):

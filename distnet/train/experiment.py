@@ -15,6 +15,7 @@ from distnet.backends.device import Device, Settings
 from distnet.comm.lifetime import set_timeout
 from distnet.data import Dataset, Sampler
 from distnet.data.reading import Readers
+from distnet.data.samples import as_samples
 from distnet.errors import Refused, out_of_host_memory
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Node, Shape, ShapeError, ancestors, input_node
@@ -32,8 +33,9 @@ from distnet.train.config.loading import PACKAGE, Source
 from distnet.train.fitting import fits_on, fitted, model_shape, sampler_for, with_patches
 from distnet.train.host_memory import check_host_memory
 from distnet.train.ignoring import for_training
+from distnet.train.model_fingerprint import Fingerprint, fingerprint
 from distnet.train.normalization import normalized_for
-from distnet.train.pretrained import Pretrained, start_from
+from distnet.train.pretrained import Pretrained, match_colours, start_from
 from distnet.train.uniformity import require_uniform
 
 
@@ -56,6 +58,7 @@ class Experiment:
     model: Module
     model_name: str
     """The same for a copy of the model's file in another folder."""
+    model_fingerprint: Fingerprint
     shape: Shape
     """One input of the model."""
     optimizer: Optimizer
@@ -139,6 +142,7 @@ def _assemble(
     if config.model and config.model.weights:
         check_host_memory(config, ranks, device, model)
     pretrained = _load_weights(config, model, shape)
+    notes = pretrained.notes + match_colours(model, as_samples(dataset.train.inputs), shape)
     dataset = normalized_for(model, pretrained, config, dataset)
     _freeze(config, model)
     try:
@@ -165,6 +169,7 @@ def _assemble(
         dataset=dataset,
         glimpse=checksums.glimpse(dataset),
         model_name=checksums.model_name(config.model),
+        model_fingerprint=fingerprint(model, shape, config.model.name if config.model else None),
         is_resident=False,
         readers=readers_for(config),
         sampler=sampler,
@@ -175,7 +180,7 @@ def _assemble(
         scaler=LossScaler(**scaling),
         scales_loss=scales_loss,
         micro_batches=placement.micro_batches(most_held),
-        notes=tuple(pretrained.notes),
+        notes=tuple(notes),
     )
 
 

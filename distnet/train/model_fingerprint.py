@@ -87,7 +87,7 @@ def has_changed(before: Fingerprint, now: Fingerprint, mode: Mode) -> bool:
 
 def _graph(model: Module, shape: Shape, mode: Mode) -> tuple[str, str]:
     """Digests of the operations, with variables by their names, and of the arrays of constants."""
-    names = {variable.storage: name for name, variable in model.variables().items()}
+    names = {variable.memory: name for name, variable in model.variables().items()}
     imported = [x for x in model.modules().values() if isinstance(x, ImportedModel)]
     samples = max([SAMPLES, *(declared_input(x)[0] for x in imported)])
     settings = using(training=mode == "training", placement=None, precision="fp32", seed=0)

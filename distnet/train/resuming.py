@@ -10,6 +10,7 @@ from typing import Any
 from distnet import comm
 from distnet.errors import Refused
 from distnet.formats.checkpoint import Checkpoint
+from distnet.formats.imported import expected_variables
 from distnet.formats.safetensors import load_model
 from distnet.graph.node import Array
 from distnet.train import checksums
@@ -19,6 +20,7 @@ from distnet.train.config.changes import Change, changes_to_result, with_new_opt
 from distnet.train.config.reader import read_stored_config
 from distnet.train.experiment import Experiment
 from distnet.train.folder import RunFolder, read_object
+from distnet.train.model_fingerprint import has_changed
 from distnet.train.standing import Standing
 from distnet.train.tables import counted
 
@@ -29,7 +31,7 @@ START_AFRESH = (
     "run under another name."
 )
 # After a change to one of these, earlier scores say nothing about later ones.
-SCORING = ("data", "samples", "loss", "train.tta", "train.best_by")
+SCORING = ("data", "samples", "loss", "train.tta", "train.best_by", "the model")
 
 
 @dataclass
@@ -64,6 +66,7 @@ def details_of(experiment: Experiment, standing: Standing) -> dict[str, Any]:
         "samples": checksums.training_samples(experiment.dataset),
         "glimpse": experiment.glimpse,
         "model_name": experiment.model_name,
+        "model_fingerprint": experiment.model_fingerprint,
         "scales_loss": experiment.scales_loss,
         "standing": asdict(standing),
     }
@@ -77,7 +80,7 @@ def _examine(
     if checkpoint and "standing" not in checkpoint.details:
         raise Refused(f"{folder.name} holds the checkpoints of a loop of its own. {START_AFRESH}")
     earlier = checkpoint.details if checkpoint else {"config": _written_config(folder)}
-    changes = _changes(experiment, earlier)
+    changes = _changes(experiment, earlier) + _model_changes(experiment, earlier)
 
     is_finished = summary.get("state") == "finished" and folder.model_path.exists()
     if is_finished and (damage := folder.model_damage()):
@@ -88,7 +91,7 @@ def _examine(
         arrays: Arrays = {"model": load_model(folder.model_path)[0]}
     else:
         arrays = _usable_arrays(experiment, checkpoint) if checkpoint else {}
-    found = misfits(experiment.model.variables(), arrays["model"]) if arrays else []
+    found = _misfits(experiment, arrays["model"]) if arrays else []
     if found or (changes and not accept_changes):
         raise _different(folder, changes, found)
     if is_complete:
@@ -114,6 +117,10 @@ def _examine(
     return start, arrays
 
 
+def _misfits(experiment: Experiment, saved: Mapping[str, Array]) -> list[str]:
+    return misfits(expected_variables(experiment.model, saved), saved)
+
+
 def _resume(start: Start, checkpoint: Checkpoint, changes: list[Change]) -> None:
     start.standing = Standing(**checkpoint.details["standing"])
     start.has_checkpoint = True
@@ -136,7 +143,9 @@ def _changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]
         return []
     sections, model = dict(earlier["config"]), experiment.config.model
     # A model's file may have moved, as it does with each `ray job submit`.
-    if model and earlier.get("model_name") == experiment.model_name:
+    are_fingerprinted = earlier.get("model_fingerprint") and experiment.model_fingerprint
+    is_same_file = earlier.get("model_name") == experiment.model_name
+    if model and sections.get("model") and (is_same_file or are_fingerprinted):
         sections["model"] = {**sections["model"], "name": model.name}
     # A trip through JSON gives both sides the same types.
     both = with_new_options(sections, experiment.config), experiment.config.as_sections()
@@ -149,6 +158,20 @@ def _changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]
     if not changes and earlier.get("samples", samples) != samples:
         return [Change("samples", earlier["samples"], samples)]
     return changes
+
+
+def _model_changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]:
+    before, now = earlier.get("model_fingerprint"), experiment.model_fingerprint
+    if before is None:
+        # All that distnet 0.1 recorded is a checksum of the model's file.
+        name = earlier.get("model_name", experiment.model_name)
+        is_edited = now and name != experiment.model_name
+        return [Change("the model's file", name, experiment.model_name)] if is_edited else []
+    if has_changed(before, now, "evaluation"):
+        return [Change("the model", "as it was trained", "it now computes something else")]
+    if has_changed(before, now, "training"):
+        return [Change("training mode", "as before", "the model computes something else in it")]
+    return []
 
 
 def _is_move(change: Change) -> bool:

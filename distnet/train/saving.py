@@ -163,6 +163,7 @@ def describe_model(experiment: Experiment) -> dict[str, Any]:
     return {
         "model": section and replace(section, freeze=(), weights=None).as_section(),
         "model_shape": experiment.shape,
+        "model_fingerprint": experiment.model_fingerprint,
         **dataset.description.as_json(),
         "trained_on": {
             "count": len(dataset.train) + len(dataset.val),

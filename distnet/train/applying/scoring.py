@@ -12,6 +12,7 @@ from distnet import comm
 from distnet.data import Dataset
 from distnet.data.description import Description
 from distnet.data.files.source import listed
+from distnet.data.samples import as_samples
 from distnet.errors import Refused
 from distnet.train import checksums
 from distnet.train.applying.settings import config_of, predictor_for, window_of
@@ -22,6 +23,7 @@ from distnet.train.experiment import refusing_bad_shapes
 from distnet.train.fitting import fitted, with_patches
 from distnet.train.ignoring import with_one_ignored_label
 from distnet.train.logs import tell
+from distnet.train.pretrained import match_colours
 from distnet.train.saved import Saved, open_model
 from distnet.train.tables import score_text, table
 
@@ -81,6 +83,8 @@ def assess(
             saved = open_model(source, best=best, factory=factory)
             config = config_of(saved, overrides)
             dataset = _labelled_data(saved, config)
+            for note in match_colours(saved.model, as_samples(dataset.val.inputs), dataset.shape):
+                tell(note, ranks.rank)
             config = fitted(config, dataset.description)
             dataset = with_one_ignored_label(config.loss, dataset)
             share = math.ceil(len(dataset.val) / ranks.size)
