@@ -34,6 +34,7 @@ nav:
       - Mixed precision: precision.md
       - Devices: devices.md
       - Checkpoints: checkpoints.md
+      - Your files and secrets: files.md
       - Faults: faults.md
       - Performance: performance.md
   - Coming from:

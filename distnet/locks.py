@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,6 +11,22 @@ from pathlib import Path
 # Cray's DVS gives the kernel's own ENOTSUPP, for which the C library has no name.
 ENOTSUPP = 524
 UNSUPPORTED = errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, ENOTSUPP
+MOUNTS = Path("/proc/self/mountinfo")
+# Types and options of mounts on which flock succeeds, but other hosts may not see it.
+LOCAL_LOCKS = re.compile(
+    r" - (gpfs|beegfs|fuse\.(?!fuse-overlayfs)\S+) "
+    r"|[ ,](localflock|nolock|local_lock=(all|flock))\b"
+)
+
+
+def are_locks_local(path: Path) -> bool:
+    """Whether ``path`` is on a shared file system that may keep each host's locks to that host."""
+    try:
+        device, mounts = path.stat().st_dev, MOUNTS.read_text(errors="replace").splitlines()
+    except OSError:
+        return False
+    number = f"{os.major(device)}:{os.minor(device)}"
+    return any(LOCAL_LOCKS.search(mount) for mount in mounts if mount.split()[2] == number)
 
 
 def has_locks(path: str | os.PathLike[str]) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from distnet.atomic import write_atomically
 from distnet.comm.discovery import announced_attempt
 from distnet.errors import Failed
-from distnet.locks import UNSUPPORTED
+from distnet.locks import UNSUPPORTED, are_locks_local
 from distnet.storage import lease
 from distnet.storage.lease import Lease, in_use
 
@@ -43,8 +43,9 @@ class Lock:
         flags = os.O_RDONLY if is_read_only else os.O_RDWR | os.O_CREAT
         self._descriptor = os.open(self.path, flags, 0o666)
         try:
+            is_enough = _wait_for(self._descriptor, folder) and not are_locks_local(folder)
             # A job on a host whose mount has no locks shows only by its lease.
-            needs_lease = not _wait_for(self._descriptor, folder) or (folder / lease.NAME).exists()
+            needs_lease = not is_enough or (folder / lease.NAME).exists()
             if needs_lease and self._may_lease and not is_read_only:
                 self._lease = Lease(_LocalFiles(folder))
                 self._lease.acquire()

@@ -59,6 +59,24 @@ def test_a_host_with_locks_respects_the_lease_of_one_without(no_flock, tmp_path,
     first.release()
 
 
+@pytest.mark.parametrize(
+    ("mount", "is_leased"),
+    [
+        ("lustre mds:/a rw,localflock", True),
+        ("nfs host:/a rw,nolock,local_lock=all", True),
+        ("nfs4 host:/a rw,local_lock=none", False),
+    ],
+)
+def test_a_lock_that_other_hosts_cannot_see_has_a_lease(tmp_path, monkeypatch, mount, is_leased):
+    device = tmp_path.stat().st_dev
+    (tmp_path / "mounts").write_text(f"9 1 {os.major(device)}:{os.minor(device)} / /a rw - {mount}")
+    monkeypatch.setattr("distnet.locks.MOUNTS", tmp_path / "mounts")
+    lock = Lock(tmp_path)
+    lock.acquire()
+    assert (tmp_path / lease.NAME).exists() == is_leased
+    lock.release()
+
+
 def test_a_frozen_job_loses_its_lease_and_leaves_its_successors(no_flock, tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 3600)
     monkeypatch.setattr(lease, "WATCH_SECONDS", 0.05)
