@@ -162,10 +162,15 @@ def test_the_best_model_and_the_patience_survive_a_resume(train, capsys):
 
 def test_a_model_file_may_move_but_not_change_on_the_way(train):
     source = "from distnet.models import convnet as net\n"
-    for folder, text in {"first": source, "copy": source, "other": f"{source}VERSION = 2"}.items():
+    other = f"""{source}make = net
+def net(shape, classes, *, widths=(8,)):
+    model = make(shape, classes, widths=widths)
+    model.layers.append(abs)
+    return model"""
+    for folder, text in {"first": source, "copy": source, "other": other}.items():
         Path(folder).mkdir()
         Path(folder, "net.py").write_text(text)
     train("model=first/net.py:net", "train.steps=2")
-    with pytest.raises(dn.Refused, match=r"model\.name: .*other/net\.py"):
+    with pytest.raises(dn.Refused, match="computes something else"):
         train("model=other/net.py:net", "train.steps=4")
     assert train("model=copy/net.py:net", "train.steps=4").summary["steps"] == 4

@@ -11,11 +11,13 @@ from distnet.atomic import replacing
 from distnet.data.files.locations import open_file, reading
 from distnet.errors import Refused
 from distnet.formats.imported import Blob, ImportedModel
+from distnet.graph.dtypes import DType
 from distnet.graph.node import Array
 from distnet.tensor.context import using
 from distnet.tensor.jit import jit
 from distnet.tensor.tensor import Tensor
 from distnet.train.applying.settings import device_and_precision
+from distnet.train.checkpoints.state import first_not_finite
 from distnet.train.config import Config
 from distnet.train.saved import Saved
 
@@ -39,9 +41,11 @@ def write_outputs(saved: Saved, paths: Sequence[str], out: Path, config: Config)
     device, precision = device_and_precision(config)
     with using(device=device, precision=precision, training=False):
         outputs = jit(forward)(inputs)
+    arrays = {name: x.numpy().astype(x.dtype.wide.numpy) for name, x in outputs.items()}
+    if precision is DType.float16 and (name := first_not_finite(arrays)):
+        raise Refused(f"The output {name} is not finite in FP16. Add --precision fp32.")
     with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
-        for name, values in outputs.items():
-            file[name] = values.numpy().astype(values.dtype.wide.numpy)
+        file.update(arrays)
 
 
 def _inputs(model: ImportedModel, paths: Sequence[str]) -> dict[str, Array]:
@@ -65,8 +69,16 @@ def _inputs(model: ImportedModel, paths: Sequence[str]) -> dict[str, Array]:
             array = array[None]
         if declared and array.ndim != len(declared):
             raise Refused(f"The array for {name} has shape {array.shape}, not one like {declared}.")
-        inputs[name] = np.ascontiguousarray(array, np.float32)
+        inputs[name] = _converted(name, array, model.integer_inputs.get(name, DType.float32))
     return inputs
+
+
+def _converted(name: str, array: Array, dtype: DType) -> Array:
+    with np.errstate(invalid="ignore"):
+        converted = np.ascontiguousarray(array, dtype.numpy)
+    if not dtype.is_float and (changed := array[converted != array]).size:
+        raise Refused(f"The network takes {name} as {dtype}, but its array holds {changed[0]}.")
+    return converted
 
 
 def _read(path: str) -> dict[str, Array]:
