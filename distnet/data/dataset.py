@@ -1,15 +1,19 @@
 """A labelled data set, in memory or read as it is needed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from distnet.data.description import Description
+from distnet.data.history import SplitRecord
 from distnet.data.samples import Samples
 
 # Samples are summed a few at a time, so that their widened copy stays in the cache.
 CHUNK_SAMPLES = 128
+RANDOM = "random"
+"""In place of a checksum, for samples that differ each time that they are read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,8 @@ class Split:
 
     inputs: np.ndarray | Samples
     labels: np.ndarray | Samples
+    identities: np.ndarray | None = None
+    """The hash by which the data set's `SplitRecord` knows each sample."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -34,6 +40,12 @@ class Dataset:
     train: Split
     val: Split
     description: Description
+    record: SplitRecord | None = None
+    """For a user's own data, the samples that the run has trained and validated on."""
+    checksums: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {})
+    """For each part, those of its files' ``inputs``, ``masks``, ``names`` and ``classes``."""
+    notes: tuple[str, ...] = ()
+    """What the user should be told of how the samples were split."""
 
     @classmethod
     def measure(cls, name: str, train: Split, val: Split, class_names: tuple[str, ...]) -> Self:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from distnet.data.files import from_files
 from distnet.data.samples import as_samples
 
 
@@ -38,6 +39,12 @@ def stacked():
         return out
 
     return stack
+
+
+@pytest.fixture
+def all_samples():
+    """All samples at a path as one part, prepared as for a model that was trained there."""
+    return lambda path: from_files(from_files(path=path).description, path=path, val=1.0).val
 
 
 @pytest.fixture

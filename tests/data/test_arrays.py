@@ -145,7 +145,9 @@ def test_many_files_a_pattern_a_folder_and_a_caffe_list_are_one_data_set(here, c
 )
 def test_the_files_own_parts_are_kept(names, contents):
     arrays = X[:24], Y[:24], X[24:], Y[24:]
-    data = from_files(path=hdf5(**dict(zip(names.split(), arrays, strict=True))))
+    path = hdf5(**dict(zip(names.split(), arrays, strict=True)))
+    # A test part has to be asked for.
+    data = from_files(path=path, val=path if "test" in names else None)
     assert contents(data) == [array.tolist() for array in arrays]
 
 
@@ -267,7 +269,7 @@ def changed(array, row, value):
         ({"x": X[:0], "y": Y[:0]}, "has 0 samples"),
         ({"x": X * 1j, "y": Y}, "should hold real numbers"),
         (
-            {"x_train": X, "y_train": Y, "x_val": X[:3], "y_val": [0, 5, 1]},
+            {"x_train": X, "y_train": Y, "x_val": X[:3] // 2, "y_val": [0, 5, 1]},
             r"a.h5:x_val\[1\] has the label '5', which training does not have",
         ),
         (

@@ -61,13 +61,15 @@ def test_train_and_val_folders_are_the_parts(held_out, save_image):
         save_image(f"d/{'train' if row % 3 else held_out}/{name}", PIXELS[row])
     save_image("d/test/unlabelled.png", PHOTO)
     expected = [f"d/{held_out}/{name}" for name in NAMES[::3]]
-    for keys in ({"path": "d"}, {"path": "d/train", "val": f"d/{held_out}"}):
+    # A test part has to be asked for.
+    whole = {"path": "d", "val": "d" if held_out == "test" else None}
+    for keys in (whole, {"path": "d/train", "val": f"d/{held_out}"}):
         data = from_files(**keys)
         assert (len(data.train), places(data.val)) == (8, expected)
     assert len(from_files(data.description, path="d", val=1.0).val) == 12
     save_image(f"d/{held_out}/fox/a.png", PHOTO)
     with pytest.raises(Refused, match=r"fox/a.png has the label 'fox', which training does not"):
-        from_files(path="d")
+        from_files(**whole)
 
 
 def test_class_names_are_text_in_counting_order(save_image):

@@ -16,10 +16,11 @@ PAIRS = list(zip(X, Y, strict=True))
 def test_arrays_images_and_tensors_give_the_same_samples(contents):
     torch = pytest.importorskip("torch")
     tensors = torch.tensor(X).permute(0, 3, 1, 2).float(), torch.tensor(Y)
-    expected = [array.tolist() for array in (X, Y, X[:4], Y[:4])]
+    expected = [array.tolist() for array in (X[:16], Y[:16], X[16:], Y[16:])]
     images = [(Image.fromarray(x), "ab"[y]) for x, y in PAIRS]
     for pairs in (PAIRS, images, torch.utils.data.TensorDataset(*tensors)):
-        assert contents(from_objects(pairs, [pairs[row] for row in range(4)])) == expected
+        train, val = (torch.utils.data.Subset(pairs, rows) for rows in (range(16), range(16, 20)))
+        assert contents(from_objects(train, val)) == expected
         assert from_objects(pairs, 0.2).val.labels.sum() == 2
 
 
@@ -52,7 +53,7 @@ def test_targets_that_are_no_array_are_passed_over():
 
 def test_masks_may_differ_in_size():
     pairs = [(x[: 4 + row % 3], x[: 4 + row % 3, :, 0] % 2) for row, x in enumerate(X)]
-    data = from_objects(pairs, pairs[:2])
+    data = from_objects(pairs[2:], pairs[:2])
     assert (data.description.target, data.shape) == ("mask", (0, 7, 3))
     box = slice(1, 5), slice(2, 4)
     np.testing.assert_array_equal(data.val.labels.read(1, box), pairs[1][1][box])
@@ -64,7 +65,7 @@ def test_masks_may_differ_in_size():
 )
 def test_a_sample_unlike_the_others_is_named(bad, message):
     with pytest.raises(BadSample, match=message):
-        from_objects(PAIRS, [PAIRS[0], bad]).val.inputs.read(1)
+        from_objects(PAIRS[1:], [PAIRS[0], bad]).val.inputs.read(1)
 
 
 @pytest.mark.parametrize(
@@ -76,8 +77,12 @@ def test_other_objects_are_refused(pairs, message):
 
 
 class Named(list):
+    random = np.random.default_rng(0)
+
     def __init__(self, classes, labels):
-        super().__init__((X[0], label) for label in labels)
+        super().__init__(
+            (self.random.permutation(X[0].ravel()).reshape(6, 7, 3), y) for y in labels
+        )
         self.classes = classes
 
 
@@ -94,7 +99,9 @@ def test_a_validation_objects_classes_are_matched_by_name(first):
 
 
 def test_folders_that_are_named_by_numbers_keep_their_names():
-    train = Named(["0", "2", "1"], range(3))
-    train.class_to_idx = {name: number for number, name in enumerate(train.classes)}
-    data = from_objects(train, train)
+    train, val = (Named(["0", "2", "1"], range(3)) for _ in range(2))
+    train.class_to_idx = val.class_to_idx = {
+        name: number for number, name in enumerate(train.classes)
+    }
+    data = from_objects(train, val)
     assert [data.class_names[label] for label in data.val.labels] == ["0", "2", "1"]

@@ -70,7 +70,7 @@ def test_volumes_of_differing_sizes_are_chunked_for_patches():
 @pytest.mark.parametrize("has_compiler", [True, False])
 def test_a_run_of_samples_is_read_without_hdf5(monkeypatch, has_compiler):
     inputs = packed(
-        from_objects(list(zip(X, LABELS["class"], strict=True)), [(X[0], "a")])
+        from_objects(list(zip(X, LABELS["class"], strict=True)), [(X[0] // 2, "a")])
     ).train.inputs
     monkeypatch.setattr(h5py.Dataset, "__getitem__", None)
     if has_compiler:

@@ -21,9 +21,13 @@ def with_palette(order, colours=COLOURS, mask=MASK):
 
 @pytest.fixture
 def save_masks(save_image):
+    random = np.random.default_rng(0)
+
     def save(folder, masks):
         for row, mask in enumerate(masks):
-            save_image(f"{folder}/images/{row}.png", MASK)
+            save_image(
+                f"{folder}/images/{row}.png", random.integers(256, size=MASK.shape, dtype="u1")
+            )
             save_image(f"{folder}/masks/{row}.png", mask)
         return folder
 
@@ -36,9 +40,13 @@ SHUFFLED = [with_palette([0, 1, 2]), with_palette([2, 0, 1]), with_palette([1, 2
 def test_palettes_that_differ_are_read_by_colour(save_masks, stacked):
     folder = save_masks("d", [*SHUFFLED, COLOURS[MASK]])
     pairs = [(MASK[..., None], mask) for mask in SHUFFLED]
-    for data in (from_files(path=folder, val=folder), from_objects(pairs, pairs)):
+    for data in (
+        from_files(path=folder),
+        from_objects(pairs, [(MASK[..., None] + 1, SHUFFLED[0])]),
+    ):
         assert data.class_names == ("0", "#0000c8", "#00ff00")
         assert (stacked(data.train.labels) == MASK).all()
+        assert (stacked(data.val.labels) == MASK).all()
 
 
 def test_a_shared_palette_numbers_the_classes_of_later_masks_too(save_masks, stacked):
@@ -58,12 +66,14 @@ def test_a_shared_palette_numbers_the_classes_of_later_masks_too(save_masks, sta
         data.val.labels.read(0)
 
 
-def test_entries_of_one_colour_stay_apart_in_a_shared_palette(save_masks, stacked):
+def test_entries_of_one_colour_stay_apart_in_a_shared_palette(save_masks, stacked, all_samples):
     folder = save_masks("d", [with_palette([0, 1, 2], COLOURS * 0)] * 2)
-    assert (stacked(from_files(path=folder, val=folder).val.labels) == MASK).all()
+    assert (stacked(all_samples(folder).labels) == MASK).all()
 
 
-def test_black_and_white_is_the_same_as_a_palette_as_greys_and_as_bits(save_masks, stacked):
+def test_black_and_white_is_the_same_as_a_palette_as_greys_and_as_bits(
+    save_masks, stacked, all_samples
+):
     mask, greys = MASK % 2, np.array([[0] * 3, [255] * 3], np.uint8)
     folder = save_masks("d", [with_palette([0, 1], greys, mask), mask * 255, mask > 0])
-    assert (stacked(from_files(path=folder, val=folder).val.labels) == mask).all()
+    assert (stacked(all_samples(folder).labels) == mask).all()

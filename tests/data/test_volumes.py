@@ -132,9 +132,11 @@ def test_a_volume_in_any_orientation_is_read_alike_and_its_mask_written_back(tas
 
 
 @pytest.mark.parametrize("pattern", ["labelsTr/*", "imagesTr/case_1*", "*Tr/case_2*"])
-def test_files_that_are_stored_in_another_orientation_change_no_sample(pattern, task, here):
+def test_files_that_are_stored_in_another_orientation_change_no_sample(
+    pattern, task, here, all_samples
+):
     def everything():
-        val = from_files(path=task, val=task).val
+        val = all_samples(task)
         return [part.read(row).tolist() for part in (val.inputs, val.labels) for row in range(4)]
 
     expected = everything()
@@ -144,24 +146,28 @@ def test_files_that_are_stored_in_another_orientation_change_no_sample(pattern, 
 
 
 @pytest.mark.parametrize("affine", [None, AFFINE + 0.01 * np.eye(4, k=3)])
-def test_a_mask_whose_header_is_silent_or_rounded_lies_as_its_volume_does(affine, task, save):
+def test_a_mask_whose_header_is_silent_or_rounded_lies_as_its_volume_does(
+    affine, task, save, all_samples
+):
     save("task/labelsTr/case_1.nii.gz", mask := (VOLUMES[1][..., 1] > 0).astype(np.uint8), affine)
-    np.testing.assert_array_equal(from_files(path=task, val=task).val.labels.read(1), mask)
+    np.testing.assert_array_equal(all_samples(task).labels.read(1), mask)
 
 
-def test_nnunets_ignore_label_is_no_class(task, save, here):
+def test_nnunets_ignore_label_is_no_class(task, save, here, all_samples):
     labels = {"background": 0, "liver": 1, "ignore": 5.0}
     (here / "task/dataset.json").write_text(json.dumps({"labels": labels}))
     save("task/labelsTr/case_0.nii.gz", np.full((5, 6, 7), 5, np.uint8))
-    data = from_files(path=task, val=task)
+    data = from_files(path=task)
     assert (data.class_names, data.description.has_unlabelled) == (("background", "liver"), True)
-    assert (data.train.labels.read(0) == 2).all()
+    assert (all_samples(task).labels.read(0) == 2).all()
 
 
 def test_a_second_tasks_classes_are_matched_by_name(task, here):
     shutil.copytree(task, "other")
+    for path in (here / "task").glob("*Tr/case_0*"):
+        path.unlink()
     labels = {"liver": 0, "background": 1, "ignore": 2}
     (here / "other/dataset.json").write_text(json.dumps({"labels": labels}))
     data = from_files(path=task, val="other")
-    np.testing.assert_array_equal(data.val.labels.read(0), 1 - data.train.labels.read(0))
+    np.testing.assert_array_equal(data.val.labels.read(0), VOLUMES[0][..., 0] <= 0)
     assert data.description.has_unlabelled

@@ -8,17 +8,18 @@ import numpy as np
 from distnet.data.dataset import Dataset, Split
 from distnet.data.description import Description, Target
 from distnet.data.files.arrays.layout import any_size, fits
+from distnet.data.files.checksums import checksums_of
 from distnet.data.files.coding import Classes, Coding, learn_coding
-from distnet.data.files.holdout import hold_out, strata_of
+from distnet.data.files.identity import Identities
 from distnet.data.files.labels import Labels, read_labels
 from distnet.data.files.masks import coded_masks, learn_mask_coding
-from distnet.data.files.source import VERSION, Recipe, Source
+from distnet.data.files.source import Recipe, Source
+from distnet.data.files.splitting import Splitter
 from distnet.data.files.statistics import measure
+from distnet.data.history import History, SplitRecord
 from distnet.data.samples import Samples, as_samples, common_shape
 from distnet.errors import Refused
 from distnet.graph.node import Array
-
-DEFAULT_SHARE = 0.1
 
 
 def assemble(
@@ -26,21 +27,38 @@ def assemble(
     source: Source,
     val: float | Callable[[Recipe], Source] | None,
     known: Description | None,
+    history: History,
     *,
     target: Target | None = None,
     classes: Classes = (),
-    version: int = VERSION,
 ) -> Dataset:
-    """``val`` is a share, or opens a second source once the recipe is known."""
-    target = known.target if known else target or source.target
+    """Split a source, learn from its training part, and prepare both parts accordingly.
+
+    Args:
+        name: The data set's name, for messages.
+        source: The samples.
+        val: A share to hold out, or a function that opens a second source by a recipe.
+        known: A saved model's description. With it the data is for scoring, not for training.
+        history: What the run has trained on so far, and what it has learned.
+        target: The ``data.target`` key.
+        classes: The ``data.classes`` key.
+    """
+    kept = known or history.preprocessing or (history.classes if source.description else None)
+    target = kept.target if kept else target or source.target
     labels = _labels(source, target)
-    train_rows, val_rows = _divide(source, labels, val, is_training=known is None)
-    recipe = recipe_of(known) if known else {"version": version, **source.learn(train_rows)}
+    recipe = recipe_of(kept) if kept else None
+    splitter = Splitter(source, labels, recipe, history, is_training=known is None)
+    is_whole = known is not None and val == 1
+    if is_whole:
+        train_rows, val_rows = np.arange(0), splitter.all_untrained()
+    else:
+        train_rows, val_rows = splitter.divide(val)
+    recipe = recipe or {"version": history.version, **source.learn(train_rows)}
     if classes == "sorted":
         classes = sorted(labels.names) if labels else ()
-    learned = known or source.description
-    if learned:
-        coding = _learned_coding(learned, classes)
+    learned = kept or source.description
+    if settled := learned or history.classes:
+        coding = _learned_coding(settled, classes)
     else:
         named = classes or source.classes
         if labels is None:
@@ -48,25 +66,32 @@ def assemble(
         else:
             coding = learn_coding(labels, train_rows, named)
         # The key says what each label means, whatever the files call it.
-        coding = replace(coding, by_name=version > 1 and not classes)
+        coding = replace(coding, by_name=history.version > 1 and not classes)
 
     inputs = fitting_inputs(source, recipe, coding.target)
-    train = Split(inputs.subset(train_rows), _encode(source, labels, coding, recipe, train_rows))
+    found = Identities() if is_whole else splitter.identities
+    record = SplitRecord() if is_whole else splitter.record(train_rows, val_rows)
+    train_labels = _encode(source, labels, coding, recipe, train_rows)
+    train = Split(inputs.subset(train_rows), train_labels, found.of(train_rows))
+    checksums = [{} if is_whole else checksums_of(source, found, recipe, labels is None)] * 2
     if callable(val):
         source = val(recipe)
         labels = _labels(source, coding.target)
         inputs = fitting_inputs(source, recipe, coding.target)
-        val_rows = np.arange(len(source))
-        if source.held_out is not None and not source.description:
-            val_rows = np.flatnonzero(source.held_out)
-    held_out = Split(inputs.subset(val_rows), _encode(source, labels, coding, recipe, val_rows))
+        val_rows, found = splitter.untrained_in(source, labels, recipe, record)
+        checksums[1] = checksums_of(source, found, recipe, labels is None)
+    else:
+        val_rows = splitter.untrained(val_rows, record)
+    val_labels = _encode(source, labels, coding, recipe, val_rows)
+    held_out = Split(inputs.subset(val_rows), val_labels, found.of(val_rows))
 
     description = learned or _describe(train, coding, recipe)
     shape = inputs.shape if known else common_shape([description.shape, inputs.shape])
     is_marked = source.description.has_unlabelled if source.description else bool(source.ignored)
     has_unlabelled = description.has_unlabelled or is_marked
     description = replace(description, shape=shape, has_unlabelled=has_unlabelled)
-    return Dataset(name, train, held_out, description)
+    notes = tuple(splitter.notes)
+    return Dataset(name, train, held_out, description, record, (checksums[0], checksums[1]), notes)
 
 
 def recipe_of(known: Description) -> Recipe:
@@ -101,31 +126,6 @@ def _labels(source: Source, target: Target | None) -> Labels | None:
     return None if target == "mask" else read_labels(source, target)
 
 
-def _divide(
-    source: Source, labels: Labels | None, val: object, is_training: bool
-) -> tuple[Array, Array]:
-    """The rows to train on, and those to validate on."""
-    rows = np.arange(len(source))
-    share = val if isinstance(val, int | float) else DEFAULT_SHARE
-    if share == 1 and not is_training:
-        return rows[:0], rows
-    if not 0 < share < 1:
-        raise Refused(f"data.val should be a share between 0 and 1, or a path, not {share:g}.")
-    if source.held_out is not None:
-        if val is None:
-            return rows[~source.held_out], rows[source.held_out]
-        if source.description and not callable(val):
-            raise Refused(
-                "A packed file keeps its two parts. Give val=... to distnet pack instead."
-            )
-        rows = rows if source.description else rows[~source.held_out]
-    if callable(val):
-        return rows, rows[:0]
-    strata = strata_of(labels.values[rows], labels.target) if labels else np.zeros(len(rows))
-    held_out = hold_out(strata, None if source.groups is None else source.groups[rows], share)
-    return rows[~held_out], rows[held_out]
-
-
 def _encode(
     source: Source, labels: Labels | None, coding: Coding, recipe: Recipe, rows: Array
 ) -> Array | Samples:
@@ -138,6 +138,9 @@ def _describe(train: Split, coding: Coding, recipe: Recipe) -> Description:
     inputs = as_samples(train.inputs)
     recipe = {**recipe, **coding.as_recipe()}
     mean, std = measure(inputs)
+    # Standardising would make a large value of a rare 1, as in a one-hot column.
+    unscaled = recipe.get("unscaled", [])
+    mean[unscaled], std[unscaled] = 0, 1
     description = Description(inputs.shape, coding.names, mean, std, coding.target, recipe=recipe)
     if coding.target != "number":
         return replace(description, has_unlabelled=bool(coding.ignored))

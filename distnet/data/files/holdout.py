@@ -1,14 +1,28 @@
-"""Choosing the validation part. The choice depends on the labels and groups alone."""
+"""Choosing a stratified validation part, with no regard to the seed or the number of ranks."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from distnet.data.description import Target
+from distnet.data.files.hashing import scrambled
 from distnet.errors import Refused
 from distnet.graph.node import Array
 
 NUMBER_STRATA = 10
 # A stratum of this many samples or groups is always represented, however small the share.
 ALWAYS_REPRESENTED = 5
+
+
+class Preference(NamedTuple):
+    """For each sample, what decides whether it is held out."""
+
+    order: Array
+    """A hash. The samples with the lowest are held out first."""
+    was_trained: Array
+    """True if it cannot be held out."""
+    was_validated: Array
+    """True if it stays held out, unless its group or its class forbids that."""
 
 
 def strata_of(labels: Array, target: Target) -> Array:
@@ -22,19 +36,65 @@ def strata_of(labels: Array, target: Target) -> Array:
     return labels
 
 
-def hold_out(strata: Array, groups: Array | None, share: float) -> Array:
-    """True for about ``share`` of each stratum. Every stratum keeps a sample to train on."""
+def hold_out(
+    strata: Array, groups: Array | None, share: float, preference: Preference | None = None
+) -> Array:
+    """True for about ``share`` of each stratum. Every stratum keeps a sample to train on.
+
+    Without a ``preference``, the choice follows the positions of the samples.
+    """
     strata = _numbered(strata)
     groups = np.arange(len(strata)) if groups is None else _numbered(groups)
-    held_out = _choose_groups(_rarest_in_group(strata, groups), np.bincount(groups), share)[groups]
+    by_group = _of_groups(preference, groups)
+    sizes = np.bincount(groups)
+    held_out = _choose_groups(_rarest_in_group(strata, groups), sizes, share, by_group)[groups]
     is_trained = np.bincount(strata, weights=~held_out) > 0
     held_out &= ~np.isin(groups, groups[~is_trained[strata]])
+    if not held_out.any() and by_group.was_trained.any():
+        raise Refused(
+            "Too few samples are left that the run has not trained on, nor on their groups, to "
+            "hold any out. Add samples, or set data.val to a second path."
+        )
     if not held_out.any():
         raise Refused(
             f"{len(strata):,} samples in {groups.max() + 1:,} groups are too few to hold any out "
             "and still train on every class. Add samples, or set data.val to a second path."
         )
     return held_out
+
+
+def joined_groups(keys: Array, groups: Array | None) -> Array:
+    """A number for each sample, which it shares with its copies and with all in their groups."""
+    if groups is None:
+        return keys
+    groups = _numbered(groups)
+    order = np.argsort(keys, kind="stable")
+    first, second = groups[order[:-1]], groups[order[1:]]
+    is_link = (keys[order[:-1]] == keys[order[1:]]) & (first != second)
+    leaders = np.arange(groups.max() + 1)
+
+    def leader_of(group: int) -> int:
+        while leaders[group] != group:
+            leaders[group] = leaders[leaders[group]]
+            group = leaders[group]
+        return group
+
+    for one, other in zip(first[is_link].tolist(), second[is_link].tolist(), strict=True):
+        leaders[leader_of(one)] = leader_of(other)
+    while (leaders[leaders] != leaders).any():
+        leaders[:] = leaders[leaders]
+    return leaders[groups]
+
+
+def _of_groups(preference: Preference | None, groups: Array) -> Preference:
+    count = groups.max() + 1
+    if preference is None:
+        return Preference(scrambled(np.arange(count)), *np.zeros((2, count), bool))
+    order = np.full(count, np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(order, groups, preference.order)
+    was_trained = np.bincount(groups, preference.was_trained) > 0
+    was_validated = np.bincount(groups, preference.was_validated) > 0
+    return Preference(order, was_trained, was_validated & ~was_trained)
 
 
 def _numbered(values: Array) -> Array:
@@ -50,8 +110,9 @@ def _rarest_in_group(strata: Array, groups: Array) -> Array:
     return rarest
 
 
-def _choose_groups(strata: Array, sizes: Array, share: float) -> Array:
-    order = np.lexsort((_scrambled(len(strata)), strata))
+def _choose_groups(strata: Array, sizes: Array, share: float, preference: Preference) -> Array:
+    hashes, was_trained, was_validated = preference
+    order = np.lexsort((hashes, ~was_validated, was_trained, strata))
     chosen = np.zeros(len(strata), bool)
     # What rounding denies one stratum goes to the next, so that many small ones still add up.
     owed = 0.0
@@ -61,17 +122,10 @@ def _choose_groups(strata: Array, sizes: Array, share: float) -> Array:
         middles = np.cumsum(sizes[members]) - sizes[members] / 2
         count = int(np.searchsorted(middles, quota + np.clip(owed, -0.5, 0.5), side="right"))
         count = min(max(count, len(members) >= ALWAYS_REPRESENTED), len(members) - 1)
+        count = np.clip(count, was_validated[members].sum(), (~was_trained[members]).sum())
         chosen[members[:count]] = True
         owed += quota - sizes[members[:count]].sum()
-        spare = members[0] if len(members) > 1 else spare
+        spare = members[0] if len(members) > 1 and not was_trained[members[0]] else spare
     if spare is not None and not chosen.any():
         chosen[spare] = True
     return chosen
-
-
-def _scrambled(count: int) -> Array:
-    """SplitMix64 of 0, 1, 2 and so on. NumPy's generators may change between its versions."""
-    bits = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

@@ -1,11 +1,14 @@
 """A data set that is a Python object, such as one made for PyTorch."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from distnet.data.dataset import Dataset
+from distnet.data.dataset import RANDOM, Dataset, Split
 from distnet.data.description import Description, Target
 from distnet.data.files.arrays import layout
 from distnet.data.files.arrays.values import as_input, input_type, white_of
@@ -13,7 +16,8 @@ from distnet.data.files.assembly import assemble
 from distnet.data.files.locations import reading
 from distnet.data.files.masks import plain_mask
 from distnet.data.files.source import VERSION, Keys, Recipe, Source, spread, version_of
-from distnet.data.samples import BadSample, Samples, Window, common_shape
+from distnet.data.history import History
+from distnet.data.samples import BadSample, Samples, Window, as_samples, common_shape
 from distnet.errors import Refused
 from distnet.graph.node import Array, Shape
 
@@ -37,6 +41,7 @@ def from_objects(
     channels: Literal["first", "last", "absent"] | None = None,
     known: Description | None = None,
     version: int = VERSION,
+    history: History | None = None,
 ) -> Dataset:
     """The data set of ``train``'s pairs. ``val`` is a share to hold out, or a second object.
 
@@ -47,13 +52,29 @@ def from_objects(
     keys = Keys(target=known.target if known else target, channels=channels, version=version)
     name = type(train).__name__
     source = Objects(train, "data", keys)
+    history = history or History(version)
     if val is None or isinstance(val, int | float):
-        return assemble(name, source, val, known, target=target, version=version)
+        return _with_steady_masks(assemble(name, source, val, known, history, target=target))
+    if val is train and version > 1:
+        raise Refused("The validation data is the training data. Give another object, or a share.")
     second = Objects(val, "val", keys)
-    return assemble(name, source, lambda _: second, known, target=target, version=version)
+    return _with_steady_masks(
+        assemble(name, source, lambda _: second, known, history, target=target)
+    )
+
+
+def _with_steady_masks(dataset: Dataset) -> Dataset:
+    """Draw each random validation sample once, since scoring reads a mask apart from its input."""
+    if dataset.checksums[1].get("masks") != RANDOM or dataset.description.target != "mask":
+        return dataset
+    parts = as_samples(dataset.val.inputs), as_samples(dataset.val.labels)
+    drawn: dict[int, list[Array]] = {}
+    return replace(dataset, val=Split(_DrawnOnce(parts, drawn, 0), _DrawnOnce(parts, drawn, 1)))
 
 
 class Objects(Source):
+    is_computed = True
+
     def __init__(self, pairs: Pairs, name: str, keys: Keys) -> None:
         if not hasattr(pairs, "__getitem__") or not hasattr(pairs, "__len__") or not len(pairs):
             raise Refused(f"{name} should have __getitem__, and a __len__ above 0.")
@@ -69,6 +90,7 @@ class Objects(Source):
                 str(numbers[x]): str(x) for x in sorted(numbers, key=numbers.__getitem__)
             }
         self.first = self.pair(0)
+        self._pending = threading.local()
         self.shapes: list[Shape] = []
         if keys.target == "mask" or sum(length > 1 for length in self.first[1].shape) > 1:
             self.target = "mask"
@@ -82,21 +104,22 @@ class Objects(Source):
     def place(self, row: int) -> str:
         return f"{self._name}[{row}]"
 
-    def pair(self, row: int, recipe: Recipe | None = None) -> tuple[Array, Array]:
-        """A sample as arrays. A mask that is a Pillow image is decoded by ``recipe``."""
+    def pair(self, row: int) -> tuple[Array, Array]:
         sample, label = self._given(row)
-        with reading(self.place(row)):
-            if _is_image(sample):
-                from distnet.data.files.pictures.fitting import fit_image
-                from distnet.data.files.pictures.headers import is_grey
+        return self._decoded_input(row, sample), self._decoded_label(row, label, {})
 
-                shape = 0, 0, 1 if is_grey(sample) else 3
-                sample = fit_image(sample, shape, deep=self._keys.version > 1)
-            if _is_image(label):
-                from distnet.data.files.pictures.palettes import MaskColours
+    def read_input(self, row: int) -> Array:
+        """Read a pair anew, and keep its mask for this thread's next `read_mask`."""
+        sample, label = self._given(row)
+        self._pending.label = row, label
+        return self._decoded_input(row, sample)
 
-                label = MaskColours.of(recipe or {}).values(label, self.place(row))
-            return _as_array(sample), _as_array(label)
+    def read_mask(self, row: int, recipe: Recipe) -> Array:
+        """The mask that came with the input just read, which has had the same random transform."""
+        pending_row, label = vars(self._pending).pop("label", (None, None))
+        return self._decoded_label(
+            row, label if pending_row == row else self._given(row)[1], recipe
+        )
 
     def learn(self, rows: Array) -> Recipe:
         sample, label = self.first
@@ -121,12 +144,41 @@ class Objects(Source):
     def masks(self, recipe: Recipe) -> Samples:
         return _Masks(self, self._channels(recipe), recipe)
 
+    def files(self, masks: bool = False) -> Sequence[Sequence[str]] | None:
+        """The files of a torchvision ``ImageFolder``, which no transform changes."""
+        listed = getattr(self._pairs, "samples", None)
+        if masks or not (self.lists_labels and isinstance(listed, list)):
+            return None
+        paths = [entry[0] if isinstance(entry, tuple) else None for entry in listed]
+        if len(paths) != len(self) or not all(isinstance(path, str) for path in paths):
+            return None
+        return [[str(path)] for path in paths] if Path(str(paths[0])).is_file() else None
+
     def _given(self, row: int) -> tuple[Any, Any]:
         with reading(self.place(row)):
             pair = self._pairs[int(row)]
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise BadSample(f"{self.place(row)} should be a pair of an input and a label.")
         return pair[0], pair[1]
+
+    def _decoded_input(self, row: int, sample: Any) -> Array:
+        with reading(self.place(row)):
+            if not _is_image(sample):
+                return _as_array(sample)
+            from distnet.data.files.pictures.fitting import fit_image
+            from distnet.data.files.pictures.headers import is_grey
+
+            shape = 0, 0, 1 if is_grey(sample) else 3
+            return fit_image(sample, shape, deep=self._keys.version > 1)
+
+    def _decoded_label(self, row: int, label: Any, recipe: Recipe) -> Array:
+        """A mask that is a Pillow image is decoded by ``recipe``."""
+        with reading(self.place(row)):
+            if not _is_image(label):
+                return _as_array(label)
+            from distnet.data.files.pictures.palettes import MaskColours
+
+            return MaskColours.of(recipe).values(label, self.place(row))
 
     def _channels(self, recipe: Recipe) -> layout.Channels:
         usual = layout.given_channels(self._keys.channels) or recipe.get("channels")
@@ -143,11 +195,19 @@ class Objects(Source):
         if targets.shape[:1] == rows.shape and all(
             np.array_equal(targets[row], self.pair(row)[1]) for row in spread(rows, CHECKED_LABELS)
         ):
+            self.lists_labels = True
             return targets
         labels = [self.pair(row)[1].ravel() for row in range(len(self))]
         for row, label in enumerate(labels):
             if len(label) != len(labels[0]):
                 raise Refused(f"{self.place(row)} has {len(label)} labels, not {len(labels[0])}.")
+        for row in spread(rows, CHECKED_LABELS) if self._keys.version > 1 else ():
+            if repr(self.pair(row)[1].ravel().tolist()) != repr(labels[row].tolist()):
+                raise Refused(
+                    f"{self.place(row)} has another label each time that it is read. Labels are "
+                    "read once, so only inputs and masks may be random. For mixup, see "
+                    "data.augment."
+                )
         return np.stack(labels)
 
 
@@ -164,7 +224,7 @@ class _Inputs(Samples):
         return len(self._source)
 
     def read(self, row: int, window: Window = ()) -> Array:
-        values = layout.channels_last(self._source.pair(row)[0], self._channels)
+        values = layout.channels_last(self._source.read_input(row), self._channels)
         found = values.shape, input_type(values.dtype, self.place(row))
         if found != (self.shape_of(row), self.dtype):
             raise BadSample(
@@ -188,10 +248,32 @@ class _Masks(_Inputs):
         self.shape, self.dtype = self.shape[:-1], np.dtype(np.int32)
 
     def read(self, row: int, window: Window = ()) -> Array:
-        mask, wanted = self._source.pair(row, self._recipe)[1], self.shape_of(row)
+        mask, wanted = self._source.read_mask(row, self._recipe), self.shape_of(row)
         if (channels := layout.mask_channels(mask.shape, wanted)) is None:
             raise BadSample(f"{self.place(row)} has a mask of shape {mask.shape}, not {wanted}.")
         return plain_mask(layout.channels_last(mask, channels)[window], self.place(row))
+
+
+class _DrawnOnce(Samples):
+    """One of ``parts``. All of them are read together, and ``drawn`` keeps that by row."""
+
+    def __init__(self, parts: Sequence[Samples], drawn: dict[int, list[Array]], index: int) -> None:
+        self._parts, self._drawn, self._index = parts, drawn, index
+        self.shape, self.dtype = parts[index].shape, parts[index].dtype
+
+    def __len__(self) -> int:
+        return len(self._parts[0])
+
+    def read(self, row: int, window: Window = ()) -> Array:
+        if row not in self._drawn:
+            self._drawn.setdefault(row, [part.read(row) for part in self._parts])
+        return self._drawn[row][self._index][window]
+
+    def place(self, row: int) -> str:
+        return self._parts[0].place(row)
+
+    def shape_of(self, row: int) -> Shape:
+        return self._parts[self._index].shape_of(row)
 
 
 def _is_image(value: Any) -> bool:

@@ -14,7 +14,9 @@ from distnet.data.files.assembly import assemble, fitting_inputs, recipe_of
 from distnet.data.files.locations import expand, stem_and_suffix
 from distnet.data.files.readers import open_source, sources_by_kind
 from distnet.data.files.source import VERSION, Keys, Recipe, Source, version_of
+from distnet.data.history import History
 from distnet.data.samples import Joined, Samples
+from distnet.errors import Refused
 
 Paths = str | Annotated[list[str], MinLen(1)]
 Names = str | int | list[str]
@@ -24,6 +26,7 @@ Side = Annotated[int, Ge(1), Le(8192)]
 def from_files(
     known: Description | None = None,
     version: int = VERSION,
+    history: History | None = None,
     /,
     *,
     path: Paths,
@@ -48,7 +51,8 @@ def from_files(
 
     With ``known``, a saved model's description, nothing is learned from the files, and a ``val``
     of 1 makes all of them the validation part. The shape is still that of these files.
-    Without ``known``, they are read by the rules of ``version``.
+    Without ``known``, they are read by the rules of ``version``. A run's ``history`` keeps the
+    samples that it has trained on out of the validation part.
     """
     keys = Keys(
         inputs=_names(inputs),
@@ -70,11 +74,10 @@ def from_files(
     )
     paths = _names(path)
     name = posixpath.basename(stem_and_suffix(paths[0].rstrip("/"))[0])
-    second = partial(_second_source, val, keys) if isinstance(val, str | list) else val
+    second = partial(_second_source, val, paths, keys) if isinstance(val, str | list) else val
     source = open_source(expand(paths), keys)
-    return assemble(
-        name, source, second, known, target=target, classes=classes or (), version=keys.version
-    )
+    history = history or History(keys.version)
+    return assemble(name, source, second, known, history, target=target, classes=classes or ())
 
 
 def read_inputs(paths: Sequence[str], known: Description) -> Samples:
@@ -86,9 +89,18 @@ def read_inputs(paths: Sequence[str], known: Description) -> Samples:
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
-def _second_source(path: Paths, keys: Keys, recipe: Recipe) -> Source:
-    keys = replace(keys, recipe=recipe, groups=None, version=version_of(recipe))
-    return open_source(expand(_names(path)), keys)
+def _second_source(path: Paths, training: Sequence[str], keys: Keys, recipe: Recipe) -> Source:
+    paths, is_training = expand(_names(path)), not keys.recipe and keys.version > 1
+    second = open_source(
+        paths, replace(keys, recipe=recipe, groups=None, version=version_of(recipe))
+    )
+    # This needs no hashes, so it holds for data of any size.
+    if is_training and second.held_out is None and (both := set(paths) & set(expand(training))):
+        raise Refused(
+            f"{min(both)} is in both data.path and data.val, so training samples would be scored "
+            "as validation. Set data.val to a share, such as 0.1, or to other samples."
+        )
+    return second
 
 
 def _names(given: Names | None) -> tuple[str, ...]:

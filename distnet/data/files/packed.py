@@ -3,6 +3,8 @@
 Version 1 has the attributes ``format`` and ``version``, a JSON text ``description``, and the groups
 ``train`` and ``val``. Each of those has ``inputs``, ``labels`` and ``places``. Samples of one shape
 are the rows of a contiguous array. Otherwise they are a group of chunked arrays, named by row.
+A group may also have ``identities``, the hashes by which runs know its samples, and the JSON text
+``identified_by`` then says how they were made.
 """
 
 import json
@@ -15,10 +17,13 @@ from distnet.data.files.arrays.samples import StoredInputs, StoredMasks
 from distnet.data.files.arrays.shelf import Shelf
 from distnet.data.files.arrays.stored import Stored
 from distnet.data.files.locations import reading
+from distnet.data.files.parts import TRAIN, VAL
 from distnet.data.files.source import Keys, Recipe, Source, version_of
+from distnet.data.history import Method
 from distnet.data.samples import Joined, Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array
+from distnet.urls import is_url
 
 FORMAT = "distnet-pack"
 VERSION = 1
@@ -51,7 +56,8 @@ class Packed(Source):
                 names = np.array(self.description.class_names, object)
                 self.labels = names[labels] if self.target == "class" else labels
                 self.label_names = self.description.class_names
-        self.held_out = np.repeat([False, True], self._counts)
+        self.held_out = np.repeat([TRAIN, VAL], self._counts)
+        self.is_remote = is_url(path)
         self._refuse_settled(keys)
 
     def __len__(self) -> int:
@@ -86,6 +92,15 @@ class Packed(Source):
                 for stored, is_stack, _ in self._arrays(part, "labels")
             ]
         )
+
+    def stored_identities(self) -> tuple[Method, Array, tuple[str, ...]] | None:
+        with reading(self._path, "a packed file"):
+            file = self._shelf.hdf5(self._path)
+            if "identified_by" not in file:
+                return None
+            how = json.loads(file["identified_by"][()])
+            keys = np.concatenate([file[f"{part}/identities"][()] for part in PARTS])
+            return how["method"], keys, tuple(how["columns"])
 
     def _inputs(self) -> Samples:
         return Joined(

@@ -40,6 +40,8 @@ def write_pack(dataset: Dataset, path: Path, workers: int, advance: Callable[[in
     ):
         file.attrs.update(format=FORMAT, version=VERSION)
         file["description"] = json.dumps(dataset.description.as_json())
+        if (record := dataset.record) and dataset.train.identities is not None:
+            file["identified_by"] = json.dumps({"method": record.method, "columns": record.columns})
         for name, split in zip(PARTS, (dataset.train, dataset.val), strict=True):
             group = file.create_group(name)
             lazy = _lazy_parts(dataset, split)
@@ -48,6 +50,8 @@ def write_pack(dataset: Dataset, path: Path, workers: int, advance: Callable[[in
                     advance(block.nbytes)
             if "labels" not in lazy:
                 group["labels"] = split.labels
+            if split.identities is not None:
+                group["identities"] = split.identities
             _write_places(group, lazy["inputs"])
 
 

@@ -12,6 +12,8 @@ PARTS = {
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+TRAIN, VAL, TEST = range(3)
+"""What `Source.held_out` has for a sample of each part."""
 
 
 def part_of(path: str) -> str | None:
@@ -20,14 +22,14 @@ def part_of(path: str) -> str | None:
     return next((PARTS[word] for word in reversed(words) if word in PARTS), None)
 
 
-def choose_parts(parts: Collection[str | None]) -> dict[str | None, bool]:
-    """The parts to use, and whether each is held out. A test part serves if there is no other."""
+def choose_parts(parts: Collection[str | None]) -> dict[str | None, int]:
+    """The parts to read, each as TRAIN, VAL or TEST. A test part is skipped if there is a val."""
     if "train" not in parts:
-        return dict.fromkeys(parts, False)
-    return {"train": False, "val" if "val" in parts else "test": True}
+        return dict.fromkeys(parts, TRAIN)
+    return {"train": TRAIN, "val": VAL} if "val" in parts else {"train": TRAIN, "test": TEST}
 
 
-def held_out_samples(flags: Sequence[bool], counts: Sequence[int] | int = 1) -> Array | None:
+def held_out_samples(flags: Sequence[int], counts: Sequence[int] | int = 1) -> Array | None:
     """Each flag for as many samples as its count, or None if no sample is held out."""
     held_out = np.repeat(flags, counts)
     return held_out if held_out.any() else None

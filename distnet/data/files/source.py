@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from distnet.data.description import Description, Target
+from distnet.data.history import VERSION, Method
 from distnet.data.samples import Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array
 
 Recipe = Mapping[str, Any]
 """How files become inputs. Every reader's has the inputs' ``shape``, and most have more."""
-
-VERSION = 2
-"""Today's rules for reading, splitting and preprocessing. Those of the first release are 1."""
 
 NAMING_KEYS = ("inputs", "labels", "groups")
 NAMES_SHOWN = 12
@@ -48,11 +46,16 @@ class Keys:
     header: int | bool | None = None
     encoding: str | None = None
     folder: str | None = None
+    sheet: str | None = None
     recipe: Recipe = field(default_factory=dict)
     """What has been learned already, from the training part or by a saved model."""
     labelled: bool = True
     version: int = VERSION
     """The rules to read by. No config sets it: a run or a model keeps those that it began with."""
+
+    def trained(self, key: str) -> Any:
+        """The value of a key for the table that the recipe was learned from, given or found."""
+        return self.recipe.get("keys", {}).get(key)
 
     def refuse_others(self, place: str, *used: str) -> None:
         """Refuse the keys that a reader would pass over, so that none seems to have had effect."""
@@ -79,7 +82,13 @@ class Source(ABC):
     """Whether the files lie as those of Pascal VOC do, whose masks have a value for void."""
     groups: Array | None = None
     held_out: Array | None = None
-    """True for the samples of the files' own validation part, if they have one."""
+    """For each sample its part, as `parts` numbers them, if the files have parts of their own."""
+    is_remote: bool = False
+    """Whether reading a sample that has no file of its own takes a request to a server."""
+    is_computed: bool = False
+    """Whether a user's code makes the samples, which may take long and be random."""
+    lists_labels: bool = False
+    """Whether such code lists the labels, so that the start need not make every sample."""
     description: Description | None = None
     """What was learned when the samples were packed."""
 
@@ -106,8 +115,16 @@ class Source(ABC):
         """The files of each sample's input, or of its mask, if samples have files of their own."""
         return None
 
+    def ids(self) -> Mapping[str, Array]:
+        """A table's id columns, by name, as they are typed. Predictions carry them."""
+        return {}
+
     def columns(self) -> Mapping[str, Array] | None:
         """A table's columns that may be inputs, by name, as float64 or as text."""
+        return None
+
+    def stored_identities(self) -> tuple[Method, Array, tuple[str, ...]] | None:
+        """The method, hashes and columns by which the samples were identified for packing."""
         return None
 
 

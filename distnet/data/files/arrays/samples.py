@@ -27,9 +27,9 @@ class StoredInputs(Samples):
         self._channels = channels
         check_size(label, sample)
         self.shape, self.dtype = arranged(sample, channels), input_type(stored.dtype, label)
-        is_in_order = channels != "first" or 1 in (self.shape[-1], len(sample))
+        self._is_in_order = channels != "first" or 1 in (self.shape[-1], len(sample))
         is_plain = stored.offset is not None and not is_url(stored.path)
-        self._is_direct = is_stack and is_in_order and is_plain
+        self._is_direct = is_stack and self._is_in_order and is_plain
         if self._is_direct:
             self.run_length = run_length_for(self.shape, self.dtype)
 
@@ -44,11 +44,24 @@ class StoredInputs(Samples):
             with reading(self._label):
                 if self._shelf.read_rows(self._stored, rows, out) and self._is_finite(out):
                     return
+        if self._is_stack and isinstance(rows, range) and rows.step == 1 and len(rows) > 1:
+            with reading(self._label):
+                if self._read_range(rows, out):
+                    return
         # This also finds the row that is at fault.
         super().read_run(rows, out)
 
     def place(self, row: int) -> str:
         return self._position(row)
+
+    def _read_range(self, rows: range, out: Array) -> bool:
+        """Fill ``out`` with one read, unless the rows need more than a change of type."""
+        if not self._is_in_order:
+            return False
+        values = self._shelf.read(self._stored, (slice(rows.start, rows.stop),))
+        with np.errstate(over="ignore", invalid="ignore"):
+            out[...] = values.reshape(out.shape)
+        return self._is_finite(out)
 
     def _is_finite(self, values: Array) -> bool:
         return values.dtype.kind != "f" or bool(np.isfinite(values).all())
@@ -73,7 +86,7 @@ class StoredMasks(StoredInputs):
     ) -> None:
         super().__init__(shelf, stored, label, is_stack, channels)
         self.shape, self.dtype = self.shape[:-1], np.dtype(np.int32)
-        self._is_direct = False
+        self._is_direct = self._is_in_order = False
 
     def read(self, row: int, window: Window = ()) -> Array:
         return plain_mask(self._read(row, window), self._position(row))

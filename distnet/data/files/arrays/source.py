@@ -17,6 +17,7 @@ from distnet.data.files.source import NAMING_KEYS, Keys, Recipe, Source
 from distnet.data.samples import Joined, Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array
+from distnet.urls import is_url
 
 MOST_SAMPLES = 2**28
 
@@ -31,6 +32,8 @@ class Arrays(Source):
         self._is_stack = are_stacks(self._pieces, keys)
         self._counts = [piece.inputs.shape[0] if self._is_stack else 1 for piece in self._pieces]
         self._check_and_load()
+        inputs_of = (piece.inputs for piece in self._pieces)
+        self.is_remote = any(is_url(x.path) and not x.tangled_rows for x in inputs_of)
         if not keys.labelled:
             return
         flags = [parts[piece.holder.part] for piece in self._pieces]

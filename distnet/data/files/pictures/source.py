@@ -63,6 +63,11 @@ class Pictures(Source):
 
         return ImageMasks(self._mask_paths, self._images(recipe), recipe)
 
+    def files(self, masks: bool = False) -> Sequence[Sequence[str]]:
+        if masks:
+            return [[path] for path in self._mask_paths]
+        return [[path, *self.more_channels.get(path, ())] for path in self.paths]
+
     def _images(self, recipe: Recipe) -> "Images":
         from distnet.data.files.pictures.images import Images
 

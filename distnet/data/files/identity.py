@@ -1,0 +1,213 @@
+"""What each sample is recognised by, wherever it stands among the others."""
+
+import math
+import posixpath
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from distnet.data.files.hashing import (
+    bytes_to_hash,
+    hash_column,
+    hash_files,
+    hash_samples,
+    hash_texts,
+    mixed,
+    scrambled,
+)
+from distnet.data.files.locations import stem_and_suffix
+from distnet.data.files.source import Recipe, Source
+from distnet.data.files.statistics import MOST_SAMPLES, survey
+from distnet.data.history import Method, SplitRecord, no_keys
+from distnet.data.samples import BadSample, Samples
+from distnet.graph.node import Array
+from distnet.urls import is_url
+
+# These limits keep the start short, and a model's record of its samples under about 25 MB.
+MAX_SAMPLES = 2**22
+MAX_HASHED_FILES = 100_000
+MAX_HASHED_BYTES = 2**30
+MAX_HASHED_REMOTE_BYTES = 2**24
+MAX_REREAD_SAMPLES = 64
+KEY_BITS = 48
+
+# Equal inputs are copies of one sample, unless chance gives a sample this many equals on average,
+MIN_CHANCE_TWINS = 0.25
+# or there are fewer different inputs than this.
+MIN_DISTINCT_INPUTS = 10
+# Columns tell rows apart without their ids if chance gives a row fewer equals than this.
+MAX_TWINS_WITHOUT_IDS = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Identities:
+    """A hash for each sample of a source. With the method "position" there are none."""
+
+    method: Method = "position"
+    keys: Array = field(default_factory=no_keys)
+    columns: tuple[str, ...] = ()
+    names: Array | None = None
+    """A hash of each file's name, which outlasts an edit to the file."""
+    order: Array | None = None
+    """The hashes in whose order samples are held out, if those are not the keys."""
+
+    def of(self, rows: Array) -> Array | None:
+        """The keys of some samples, if there are any."""
+        return None if self.method == "position" else self.keys[rows]
+
+
+def identify(
+    source: Source, recipe: Recipe | None, earlier: SplitRecord | None, strata: Array
+) -> Identities:
+    """Identify the samples of ``source``, in the same way as ``earlier`` if that is given.
+
+    Args:
+        source: The samples.
+        recipe: The recipe to read them by, if one is learned already.
+        earlier: The record whose hashes these are to be compared with.
+        strata: A number for each sample that orders equal inputs, such as its class.
+    """
+    method = earlier.method if earlier else None
+    if method == "position" or (method is None and len(source) > MAX_SAMPLES):
+        return Identities()
+    if stored := source.stored_identities():
+        return Identities(*stored)
+    if (files := source.files()) is not None:
+        return _of_files(files, method, strata)
+    if (columns := source.columns()) is not None:
+        return _of_table(columns, earlier, len(source), strata)
+    samples = source.inputs(recipe or source.learn(np.arange(len(source))))
+    if method is None and not is_quick_to_hash(source, samples):
+        return Identities()
+    hashes = hash_samples(samples)
+    method = method or _method_for(hashes, lambda: _surveyed_columns(samples))
+    return _by_content(hashes, method, strata)
+
+
+def as_keys(hashes: Array) -> Array:
+    """Hashes cut to the length that a run stores."""
+    return hashes >> np.uint64(64 - KEY_BITS)
+
+
+def are_quick_to_hash(files: Sequence[Sequence[str]]) -> bool:
+    """Whether files are few, small and near enough to be read at each start."""
+    paths = [path for some in files for path in some]
+    if len(paths) > MAX_HASHED_FILES or any(map(is_url, paths)):
+        return False
+    return sum(map(bytes_to_hash, paths)) <= MAX_HASHED_BYTES
+
+
+def is_quick_to_hash(source: Source, samples: Samples) -> bool:
+    """Whether samples without files of their own can be read at each start, with one result."""
+    # The inputs' statistics come from this many samples anyway.
+    if source.lists_labels and len(samples) > MOST_SAMPLES:
+        return False
+    if source.is_computed and is_random(samples):
+        return False
+    if all(samples.shape):
+        values = len(samples) * math.prod(samples.shape)
+    else:
+        values = sum(math.prod(samples.shape_of(row)) for row in range(len(samples)))
+    limit = MAX_HASHED_REMOTE_BYTES if source.is_remote else MAX_HASHED_BYTES
+    return values * samples.dtype.itemsize <= limit
+
+
+def is_random(samples: Samples) -> bool:
+    """Whether reading a few of the samples twice gives two results."""
+    rows = survey(samples)
+    some = samples.subset(rows[:: math.ceil(len(rows) / MAX_REREAD_SAMPLES)])
+    return not np.array_equal(hash_samples(some), hash_samples(some))
+
+
+def _of_files(files: Sequence[Sequence[str]], method: Method | None, strata: Array) -> Identities:
+    stems = [stem_and_suffix(some[0].partition("?")[0])[0] for some in files]
+    root = posixpath.commonprefix(stems).rpartition("/")[0]
+    paths = as_keys(hash_texts(stem.removeprefix(root) for stem in stems))
+    # A file keeps its last name when it is moved to another class's folder.
+    last_names = hash_texts(stem.rpartition("/")[2] for stem in stems)
+    if method == "name" or (method is None and not are_quick_to_hash(files)):
+        return Identities("name", paths, names=as_keys(last_names), order=last_names)
+    hashes = hash_files(files)
+    found = _by_content(hashes, method or _method_for(hashes), strata)
+    return Identities(found.method, found.keys, names=paths, order=last_names)
+
+
+def _of_table(
+    columns: Mapping[str, Array], earlier: SplitRecord | None, count: int, strata: Array
+) -> Identities:
+    if earlier and earlier.columns and columns.keys() >= set(earlier.columns):
+        names: Sequence[str] = earlier.columns
+    else:
+        names, earlier = _telling_columns(columns, count), None
+    hashes = np.zeros(count, np.uint64)
+    for name in names:
+        hashes = mixed(hashes + hash_column(columns[name]))
+    method = earlier.method if earlier else _method_for(hashes, lambda: (columns[x] for x in names))
+    found = _by_content(hashes, method, strata)
+    return Identities(found.method, found.keys, tuple(names))
+
+
+def _telling_columns(columns: Mapping[str, Array], count: int) -> list[str]:
+    """The columns less the ids, which a copy of a row may not share, if the rest tell it apart."""
+    ids = {name for name, values in columns.items() if _could_be_ids(values)}
+    counters = {
+        name
+        for name in ids
+        if columns[name].dtype.kind == "f" and np.ptp(columns[name]) < 2 * count
+    }
+    for left_out in (ids, counters):
+        names = [name for name in columns if name not in left_out]
+        if (
+            not left_out
+            or _chance_twins((columns[x] for x in names), count) < MAX_TWINS_WITHOUT_IDS
+        ):
+            return names
+    return list(columns)
+
+
+def _could_be_ids(values: Array) -> bool:
+    if values.dtype.kind != "f":
+        return len(set(values.tolist())) == len(values)
+    return bool((values == np.rint(values)).all()) and len(np.unique(values)) == len(values)
+
+
+def _method_for(hashes: Array, columns: Callable[[], Iterable[Array]] | None = None) -> Method:
+    """Whether equal inputs are copies of one sample, or different samples that look the same."""
+    distinct = len(np.unique(hashes))
+    if distinct == len(hashes):
+        return "content"
+    if distinct < MIN_DISTINCT_INPUTS and 2 * distinct <= len(hashes):
+        return "occurrence"
+    is_chance = columns and _chance_twins(columns(), len(hashes)) >= MIN_CHANCE_TWINS
+    return "occurrence" if is_chance else "content"
+
+
+def _chance_twins(columns: Iterable[Array], count: int) -> float:
+    """How many of ``count`` rows would equal a given one, if the columns were independent."""
+    twins = float(count - 1)
+    for values in columns:
+        sizes = np.unique(hash_column(values), return_counts=True)[1]
+        twins *= float(sizes @ (sizes - 1)) / max(1, len(values) * (len(values) - 1))
+        if twins < MAX_TWINS_WITHOUT_IDS:
+            break
+    return twins
+
+
+def _surveyed_columns(samples: Samples) -> Array:
+    """The values of some samples, with a row for each place at which they differ."""
+    try:
+        values = np.stack([samples.read(row).ravel() for row in survey(samples)], axis=1)
+    except (BadSample, ValueError):
+        # Samples that are broken or differ in size are not a few categories.
+        return np.array([[0, 1]])
+    return values[(values != values[:, :1]).any(axis=1)]
+
+
+def _by_content(hashes: Array, method: Method, strata: Array) -> Identities:
+    if method != "occurrence":
+        return Identities("content", as_keys(hashes))
+    order = np.lexsort((strata, hashes))
+    occurrences = np.empty(len(hashes), np.int64)
+    occurrences[order] = np.arange(len(hashes)) - np.searchsorted(hashes[order], hashes[order])
+    return Identities(method, as_keys(mixed(hashes + scrambled(occurrences))))
