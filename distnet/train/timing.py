@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import statistics
 import time
 from collections.abc import Iterable, Sequence
@@ -148,8 +149,11 @@ def _time_rounds(
     for step in rivals:
         mean_seconds(step, 1)
     steps = math.ceil(ROUND_SECONDS / mean_seconds(rivals[0], 2))
-    by_round = [[1e3 * mean_seconds(step, steps) for step in rivals] for _ in range(rounds)]
-    return [list(times) for times in zip(*by_round, strict=True)]
+    times: dict[TrainingStep, list[float]] = {step: [] for step in rivals}
+    for number in range(rounds):
+        for step in reversed(rivals) if number % 2 else rivals:
+            times[step].append(1e3 * mean_seconds(step, steps))
+    return list(times.values())
 
 
 def _time_layers(step: TrainingStep) -> list[LayerTime]:
@@ -203,8 +207,13 @@ def estimate_scaling(
     steps = [TrainingStep(experiment, batches, group) for group in groups]
     for step in steps:
         step.load()
-    rounds_ms = _time_rounds(experiment, [alone, *steps], rounds)
-    alone_ms, compute_ms, *simulated_ms = map(statistics.median, rounds_ms)
+    alone_rounds, *other_rounds = _time_rounds(experiment, [alone, *steps], rounds)
+    alone_ms = statistics.median(alone_rounds)
+    # A GPU's speed drifts by more than the differences sought, so they are taken within rounds.
+    compute_ms, *simulated_ms = (
+        alone_ms + statistics.median(map(operator.sub, times, alone_rounds))
+        for times in other_rounds
+    )
     step = steps[0]
     timelines = {program: typical_timeline(program, alone=False) for program in step.replays}
     lengths = {program: max(span.end for span in spans) for program, spans in timelines.items()}
