@@ -166,7 +166,7 @@ def _users_code(model: Module, file: Path | None) -> str:
 
 def _is_installed(path: Path) -> bool:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return any(map(path.is_relative_to, [PACKAGE, *folders]))
+    return path.is_relative_to(PACKAGE) or any(map(path.is_relative_to, folders))
 
 
 def _imported(tree: ast.AST, package: str | None) -> Iterator[str]:
@@ -182,8 +182,9 @@ def _imported(tree: ast.AST, package: str | None) -> Iterator[str]:
 
 def _without_docstrings(tree: ast.AST) -> str:
     for node in ast.walk(tree):
-        has_body = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
-        if has_body and ast.get_docstring(node) is not None:
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
+            node
+        ):
             del node.body[0]
     return ast.unparse(tree)
 
