@@ -7,8 +7,9 @@ from typing import Annotated, cast
 
 import typer
 
-from distnet.cli.arguments import AsJson, Best, Factory, SavedModel
+from distnet.cli.arguments import AsJson, Best, Factory, Overwrite, SavedModel
 from distnet.cli.ending import busy_ranks
+from distnet.cli.streams import while_read
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="INPUT...", help="Images, folders, tables or arrays.")
@@ -37,6 +38,7 @@ def predict(
     device: DeviceName = "auto",
     precision: Precision = "auto",
     as_json: AsJson = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Apply a trained model to new files.
 
@@ -53,4 +55,5 @@ def predict(
             cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="surrogateescape")
             saved = open_model(run, best=best, factory=factory)
             settings = [f"device={device}", f"precision={precision}"]
-            write_predictions(saved, inputs, Form(out, top, as_json), settings)
+            with while_read():
+                write_predictions(saved, inputs, Form(out, top, as_json, overwrite), settings)

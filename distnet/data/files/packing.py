@@ -17,6 +17,7 @@ from distnet.data.files.packed import FORMAT, PARTS, VERSION
 from distnet.data.samples import Samples, as_samples
 from distnet.errors import Refused
 from distnet.graph.node import Array
+from distnet.redaction import redact
 
 BLOCK_BYTES = 4 * 2**20
 CHUNK_PLACES = 2**15
@@ -112,5 +113,5 @@ def _write_places(group: Any, samples: Samples) -> None:
     places = group.create_dataset("places", (len(samples),), h5py.string_dtype())
     for start in range(0, len(samples), PLACES_AT_ONCE):
         rows = range(len(samples))[start : start + PLACES_AT_ONCE]
-        texts = [samples.place(row).encode(errors="replace") for row in rows]
+        texts = [redact(samples.place(row)).encode(errors="replace") for row in rows]
         places[start : rows.stop] = texts

@@ -17,6 +17,7 @@ from distnet.tensor.context import using
 from distnet.tensor.jit import jit
 from distnet.tensor.tensor import Tensor
 from distnet.train.applying.settings import device_and_precision
+from distnet.train.applying.writers import WRITTEN_BY
 from distnet.train.checkpoints.state import first_not_finite
 from distnet.train.config import Config
 from distnet.train.saved import Saved
@@ -45,6 +46,7 @@ def write_outputs(saved: Saved, paths: Sequence[str], out: Path, config: Config)
     if precision is DType.float16 and (name := first_not_finite(arrays)):
         raise Refused(f"The output {name} is not finite in FP16. Add --precision fp32.")
     with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
+        file.attrs["written_by"] = WRITTEN_BY
         file.update(arrays)
 
 

@@ -6,17 +6,20 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from distnet.data.files import read_inputs
 from distnet.errors import Refused
 from distnet.formats.imported import ImportedModel
+from distnet.storage.outputs import check_output
 from distnet.train.applying import blobs, writers
 from distnet.train.applying.settings import config_of, predictor_for, window_of
 from distnet.train.experiment import refusing_bad_shapes
 from distnet.train.folder import strict_json
 from distnet.train.inference import Inference
+from distnet.train.inputs import inputs_of_model
 from distnet.train.saved import Saved
 
 HDF5_SUFFIXES = ".h5", ".hdf5"
@@ -30,18 +33,19 @@ class Form(NamedTuple):
     top: int | None = None
     """The classes to list for each input: by default one, or all of several labels."""
     as_json: bool = False
+    overwrite: bool = False
+    """Whether ``out`` may replace a file other than earlier predictions."""
 
 
 def predict(saved: Saved, paths: Sequence[str], form: Form, overrides: Sequence[str] = ()) -> None:
     """Write what the model makes of the samples in ``paths``."""
     out, top = form.out, form.top
     suffix = out.suffix.lower() if out else ".csv"
-    if out is not None:
-        _refuse_to_replace_input(out, paths)
     # The data set that the run was trained on need not be here.
     config = config_of(saved, ["data.name=synthetic", *overrides])
     is_imported = isinstance(saved.model, ImportedModel) and saved.config_path is None
     if out and is_imported and suffix in HDF5_SUFFIXES and blobs.are_arrays(paths):
+        _check_out(saved, paths, form)
         with refusing_bad_shapes(config):
             blobs.write_outputs(saved, paths, out, config)
         return
@@ -55,6 +59,8 @@ def predict(saved: Saved, paths: Sequence[str], form: Form, overrides: Sequence[
     if not is_dense and suffix not in (".csv", *HDF5_SUFFIXES):
         raise Refused(f"--out should end in .csv or .h5, but it is {out}.")
     inputs = read_inputs(paths, saved.description)
+    if suffix in (".csv", *HDF5_SUFFIXES):
+        _check_out(saved, paths, form)
     patch = window_of(saved, inputs.shape)
     description = replace(saved.description, shape=inputs.shape, patch=patch)
     if not (patch or all(inputs.shape)):
@@ -74,6 +80,10 @@ def predict(saved: Saved, paths: Sequence[str], form: Form, overrides: Sequence[
             writers.write_masks(predicted, out)
 
 
-def _refuse_to_replace_input(out: Path, paths: Sequence[str]) -> None:
-    if any(Path(path).exists() and out.exists() and out.samefile(path) for path in paths):
-        raise Refused(f"{out} is one of the inputs. Choose another --out.")
+def _check_out(saved: Saved, paths: Sequence[str], form: Form) -> None:
+    if form.out is not None:
+        # For a run at a URL, the config is a local copy.
+        sources = [saved.name, *filter(None, [saved.config_path])]
+        inputs = [*paths, *(place for source in sources for place in inputs_of_model(source))]
+        is_own = partial(writers.holds_predictions, description=saved.description)
+        check_output(form.out, inputs, is_own=is_own, overwrite=form.overwrite)

@@ -18,12 +18,17 @@ from distnet.data.files.locations import stem_and_suffix
 from distnet.data.samples import Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array
+from distnet.redaction import redact
+from distnet.storage.copies import name_in
+from distnet.storage.outputs import head_of
 from distnet.train.inference import Outputs
 from distnet.train.targets import values_of
 from distnet.urls import is_url
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
+# Marks a file of an imported network's outputs, whose names may be any.
+WRITTEN_BY = "distnet predict"
 CONTAINERS = ".h5", ".hdf5", ".npz", ".npy"
 
 
@@ -40,13 +45,32 @@ class Predicted(NamedTuple):
             yield from enumerate(values_of(batch.values, self.description), batch.first)
 
 
+def holds_predictions(path: Path, description: Description) -> bool:
+    """Whether the CSV or HDF5 file is an earlier output of a model like the one described."""
+    if path.suffix.lower() == ".csv":
+        first = next(csv.reader(head_of(path).decode(errors="replace").splitlines()), [])
+        # A file to which someone has added a column is theirs.
+        return first == list(map(_inert, _header(description)))
+    import h5py
+
+    with h5py.File(path, "r", locking=False) as file:
+        results = set(file) & {"probabilities", "numbers"}
+        is_named = bool(results) and {"inputs", "class_names"} <= set(file)
+        return is_named or file.attrs.get("written_by") == WRITTEN_BY
+
+
+def _header(description: Description) -> list[str | float]:
+    is_number = description.target == "number"
+    return ["input", *(description.class_names if is_number else ["class", "probability"])]
+
+
 def _rows(predicted: Predicted, top: int | None) -> Iterator[list[str | float]]:
     """The header, and a row for each of an input's ``top`` classes, or one with all its numbers."""
     target, names = predicted.description.target, predicted.description.class_names
     top = top or (1 if target == "class" else len(names))
-    yield ["input", *names] if target == "number" else ["input", "class", "probability"]
+    yield _header(predicted.description)
     for row, values in predicted.each():
-        place = predicted.inputs.place(row)
+        place = redact(predicted.inputs.place(row))
         if target == "number":
             yield [place, *(float(f"{value:.8g}") for value in values)]
             continue
@@ -62,7 +86,11 @@ def as_records(predicted: Predicted, top: int | None) -> list[dict[str | float, 
 def write_rows(predicted: Predicted, file: TextIO, top: int | None) -> None:
     table = csv.writer(file, lineterminator="\n")
     for row in _rows(predicted, top):
-        table.writerow(f"'{x}" if isinstance(x, str) and FORMULA.match(x) else x for x in row)
+        table.writerow(map(_inert, row))
+
+
+def _inert(cell: str | float) -> str | float:
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
 def write_csv(predicted: Predicted, out: Path, top: int | None) -> None:
@@ -88,7 +116,7 @@ def write_hdf5(predicted: Predicted, out: Path) -> None:
             else:
                 file.require_dataset(name, (len(inputs), *value.shape), value.dtype)[row] = value
 
-        places = [os.fsencode(inputs.place(row)) for row in range(len(inputs))]
+        places = [os.fsencode(redact(inputs.place(row))) for row in range(len(inputs))]
         file.create_dataset("inputs", data=places, dtype=h5py.string_dtype())
         file.create_dataset("class_names", data=description.class_names, dtype=h5py.string_dtype())
         for row, values in predicted.each():
@@ -102,7 +130,7 @@ def write_masks(predicted: Predicted, folder: Path) -> None:
     places = [predicted.inputs.place(row) for row in range(len(predicted.inputs))]
     paths = {}
     for place in places:
-        stem, suffix = stem_and_suffix(Path(place).name)
+        stem, suffix = stem_and_suffix(name_in(place) if is_url(place) else Path(place).name)
         if not suffix or suffix in CONTAINERS or not (is_url(place) or Path(place).is_file()):
             raise Refused(f"{place} is no image or NIfTI file of its own. Use --out masks.h5.")
         paths[folder / f"{stem}{'.nii.gz' if suffix == '.nii' else '.png'}"] = place
