@@ -34,7 +34,7 @@ def require(holds: _Value, error: Callable[[tuple[int, ...]], Exception]) -> Non
     A compiled function that fails changes no variable. A GPU is not waited for, so there the error
     comes when a value is next read, or a few calls later.
     """
-    _add(Check(holds.node, holds.node, lambda place, _: error(place)))
+    add_check(Check(holds.node, holds.node, lambda place, _: error(place)))
 
 
 def require_within(
@@ -50,7 +50,7 @@ def require_within(
     holds = (wide >= allowed.start) & (wide < allowed.stop)
     if exception is not None:
         holds = holds | ((wide >= exception) & (wide <= exception))
-    _add(Check(holds, wide, lambda _, value: IndexError(problem.format(value))))
+    add_check(Check(holds, wide, lambda _, value: IndexError(problem.format(value))))
 
 
 @contextmanager
@@ -102,7 +102,8 @@ class Status:
         self.storage.write(np.zeros(3, np.int64))
 
 
-def _add(check: Check) -> None:
+def add_check(check: Check) -> None:
+    """Record ``check`` in the step that is being traced, or else carry it out at once."""
     if not _is_checking.get() or not check.holds.size:
         return
     trace = active_trace.get()

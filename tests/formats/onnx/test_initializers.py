@@ -125,3 +125,18 @@ def test_the_batch_is_followed_through_a_lookup_of_tokens(tmp_path):
     model, tokens = load(path), dn.tensor([[0, 1, 2], [3, 3, 1]])
     _, gradients = dn.value_and_grad(lambda: model(tokens)[0].sum(), model.parameters())()
     np.testing.assert_array_equal(gradients["places"].numpy(), np.ones((2, 3, 6)))
+
+    with pytest.raises(dn.ShapeError, match="Index 4 is outside"):
+        model(dn.tensor([[0, 1, 2]] * 3 + [[0, 4, 0]]))
+
+
+def test_a_parameter_does_not_widen_half_precision_in_training(tmp_path):
+    model, types = load(product_then(tmp_path / "net.onnx", "Add", X)), []
+
+    def loss(x):
+        types.append((y := model(x)).dtype)
+        return y.sum()
+
+    with dn.using(precision="fp16"):
+        dn.value_and_grad(loss, model.parameters())(dn.tensor(X[None]))
+    assert types == [dn.DType.float16]

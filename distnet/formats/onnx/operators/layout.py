@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable
 
 from distnet.formats.imported import Blob
+from distnet.graph.custom import CustomGradient
 from distnet.graph.dtypes import DType
 from distnet.graph.generators import Constant
+from distnet.graph.node import Node
+from distnet.graph.pointwise import Identity, StopGradient
 from distnet.tensor.storage import Stored
 from distnet.tensor.tensor import Tensor
 
@@ -24,10 +27,17 @@ def pointwise(function: Callable[..., Tensor], *blobs: Blob) -> Blob:
     operands, is_last = held_alike(blobs)
     y = function(*operands)
     floats = [x.held for x in blobs if x.held.dtype.is_float]
-    computed = {x.dtype for x in floats if not isinstance(x.node.op, Stored | Constant)}
+    computed = {x.dtype for x in floats if not _is_weight_or_constant(x.node)}
     if y.dtype is DType.float32 and len(computed) == 1:
         y = y.astype(*computed)
     return Blob(y, is_last)
+
+
+def _is_weight_or_constant(node: Node) -> bool:
+    # Reading a variable in training, and tying its copies, leave its values as they are.
+    while isinstance(node.op, Identity | StopGradient | CustomGradient):
+        node = node.inputs[0]
+    return isinstance(node.op, Stored | Constant)
 
 
 def _with_axes(x: Blob, axes: int) -> Blob:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -59,8 +58,7 @@ class Pass:
             if real[step.inputs[0]].shape != given[step.inputs[0]].shape:
                 results = {k: x.holding(stack.stand_in(x.held)) for k, x in results.items()}
         else:
-            # Stand-ins have no values, so nothing may be computed from them at once.
-            with tracing(Trace(eager=False)) if stack.copies > 1 else nullcontext():
+            with stack.tracing():
                 results = {name: as_blob(x) for name, x in _results(step, values).items()}
         for x in results.values():
             if x.held.size > MOST_ELEMENTS or x.held.ndim > MOST_AXES:

@@ -7,6 +7,8 @@ made again for ``copies`` values that lie end to end along the first axis.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from distnet.graph.attention import Attention
@@ -29,7 +31,9 @@ from distnet.graph.node import Node, Shape, ShapeError, ancestors, input_node
 from distnet.graph.pointwise import Cast, Map, StopGradient
 from distnet.graph.reduction import ArgMax, Reduce
 from distnet.graph.windows import Unfold
+from distnet.tensor.checks import add_check
 from distnet.tensor.tensor import Tensor
+from distnet.tensor.trace import Trace, active_trace, tracing
 
 
 class Stack:
@@ -46,6 +50,23 @@ class Stack:
         node = input_node((len(x) // self.copies, *x.shape[1:]), x.dtype)
         self._stacked[node] = x.node
         return Tensor(node)
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        """Inside, nothing is computed at once, since stand-ins have no values.
+
+        Variables read as they do outside, and what is checked there is checked for all copies.
+        """
+        if self.copies == 1:
+            yield
+            return
+        outer, inner = active_trace.get(), Trace(eager=False)
+        inner.reads = outer.reads if outer else {}
+        with tracing(inner):
+            yield
+        for check in inner.checks:
+            holds, values = (self.real(Tensor(x)).node for x in (check.holds, check.values))
+            add_check(replace(check, holds=holds, values=values))
 
     def real(self, x: Tensor) -> Tensor:
         """``x`` for all copies, or itself if it does not depend on a stand-in."""
