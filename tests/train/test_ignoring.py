@@ -25,10 +25,14 @@ UNET = SETTINGS | {"model": {"name": "unet", "widths": [2]}}
 def task(tmp_path, monkeypatch):
     """Three classes, and nnU-Net's label for places that nobody annotated."""
     monkeypatch.chdir(tmp_path)
-    for folder in ("imagesTr", "labelsTr"):
-        Path("d", folder).mkdir(parents=True)
+    for part, offset in [("train", 10), ("val", 0)]:
+        for folder in ("imagesTr", "labelsTr"):
+            Path("d", part, folder).mkdir(parents=True)
         for row, mask in enumerate(MASKS):
-            nibabel.Nifti1Image(mask, np.eye(4)).to_filename(f"d/{folder}/{row}.nii")
+            nibabel.Nifti1Image(mask + offset, np.eye(4)).to_filename(
+                f"d/{part}/imagesTr/{row}.nii"
+            )
+            nibabel.Nifti1Image(mask, np.eye(4)).to_filename(f"d/{part}/labelsTr/{row}.nii")
     labels = {"background": 0, "liver": 1, "lesion": 2, "ignore": 3}
     Path("d/dataset.json").write_text(json.dumps({"labels": labels}))
 
@@ -40,8 +44,8 @@ def probabilities(*paths):
 
 
 def test_unlabelled_places_count_in_no_loss_or_score():
-    summary = dn.train(UNET | {"data": {"path": "d", "val": "d"}, "loss": "cross_entropy"})
-    found, labels = probabilities("d/imagesTr")[MASKS < 3], MASKS[MASKS < 3]
+    summary = dn.train(UNET | {"data": {"path": "d"}, "loss": "cross_entropy"}).summary
+    found, labels = probabilities("d/val/imagesTr")[MASKS < 3], MASKS[MASKS < 3]
     assert found.shape[-1] == 3
     assert summary["val_accuracy"] == pytest.approx((found.argmax(axis=1) == labels).mean())
     losses = -np.log(found[np.arange(len(labels)), labels])
@@ -49,15 +53,15 @@ def test_unlabelled_places_count_in_no_loss_or_score():
 
 
 def test_a_named_label_is_left_out_beside_unlabelled_places_and_padding():
-    data = {"path": "d", "val": "d", "patch": [4, 8, 2]}
+    data = {"path": "d", "patch": [4, 8, 2]}
     dn.train(UNET | {"data": data, "loss": {"name": "dice_cross_entropy", "ignore_label": 1}})
     assert assess("run").per_class["support"] == [(MASKS == 0).sum(), 0, (MASKS == 2).sum()]
-    assert not probabilities("d/imagesTr")[..., 1].any()
+    assert not probabilities("d/val/imagesTr")[..., 1].any()
 
 
 def test_the_padding_of_a_patch_is_no_class():
     np.savez("a.npz", x=MASKS[..., None], y=MASKS % 2)
-    data = {"path": "a.npz", "val": "a.npz", "channels": "last", "patch": [4, 8, 2]}
+    data = {"path": "a.npz", "channels": "last", "patch": [4, 8, 2]}
     experiment = prepare(UNET | {"data": data}, ())
     inputs, labels = np.zeros((4, 8, 2, 1), np.uint8), np.zeros((4, 8, 2), np.uint8)
     TrainingBatches(experiment)._fills(0)[0].read(inputs, labels)
@@ -66,6 +70,6 @@ def test_the_padding_of_a_patch_is_no_class():
 
 
 def test_a_label_that_the_data_lacks_leaves_nothing_out():
-    pairs = [(RANDOM.normal(size=3), 1 + row % 3) for row in range(12)]
+    pairs = [(RANDOM.normal(size=3), 1 + row % 3) for row in range(24)]
     settings = SETTINGS | {"model": "mlp", "loss": {"ignore_label": 0}}
-    assert dn.train(settings, data=(pairs, pairs))["val_samples"] == 12
+    assert dn.train(settings, data=(pairs[:12], pairs[12:])).summary["val_samples"] == 12
