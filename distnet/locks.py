@@ -4,14 +4,16 @@ import errno
 import fcntl
 import os
 import re
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 # Cray's DVS gives the kernel's own ENOTSUPP, for which the C library has no name.
 ENOTSUPP = 524
 UNSUPPORTED = errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, ENOTSUPP
 MOUNTS = Path("/proc/self/mountinfo")
+POLL_SECONDS = 0.01
 # Types and options of mounts on which flock succeeds, but other hosts may not see it.
 LOCAL_LOCKS = re.compile(
     r" - (gpfs|beegfs|fuse\.(?!fuse-overlayfs)\S+) "
@@ -50,10 +52,18 @@ def taking_turns(path: Path) -> Iterator[bool]:
         try:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
             cleanup.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            _wait_for_lock(descriptor)
             # A child that was forked meanwhile would keep the lock after the file is closed.
             cleanup.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
             is_alone = True
         except OSError:
             is_alone = False
         yield is_alone
+
+
+def _wait_for_lock(descriptor: int) -> None:
+    """Poll, because a thread that never runs while it opens the data is taken for stalled."""
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(POLL_SECONDS)

@@ -73,6 +73,9 @@ class Buffer(Protocol):
     def read(self) -> Array:
         """A copy on the host."""
 
+    def peek(self) -> Array:
+        """A copy on the host of what is there now, without waiting for programs that are stuck."""
+
     def read_later(self) -> Callable[[], Array]:
         """Start a copy to the host, and return the function that waits for it."""
 

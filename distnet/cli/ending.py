@@ -1,5 +1,6 @@
 """How a command ends: one message for all ranks, and an exit code."""
 
+import itertools
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from distnet.comm.discovery import announced_rank, announced_size
+from distnet.comm.early_exit import report_and_end
 from distnet.errors import Failed, Refused, Stopped, out_of_host_memory
 
 if TYPE_CHECKING:
@@ -23,19 +25,22 @@ REFUSED = 2
 
 def exit_code(app: typer.Typer, arguments: list[str]) -> int:
     """Run ``app`` and give its exit code. This handles what goes wrong outside ``ranks()``."""
-    is_first = announced_rank() == 0
-    # To the other ranks a request for help is a usage error, about which they are silent.
-    help_names = ["--help", "-h"] if is_first else []
+    rank = announced_rank()
+    help_names = ["--help", "-h"]
+    if rank and set(help_names) & set(itertools.takewhile(lambda word: word != "--", arguments)):
+        return DONE
     try:
         code = app(
             arguments, prog_name="distnet", standalone_mode=False, help_option_names=help_names
         )
     except (typer.TyperException, Refused, Failed) as error:
-        # Without MPI the ranks cannot wait for each other, and a launcher kills them all as soon
-        # as one fails. So only rank 0 fails, after its message, and the launcher passes that on.
-        if not is_first:
+        if announced_size() > 1 and "mpi4py.MPI" not in sys.modules:
+            report_and_end(_message(error), _code(error), rank)
+        elif rank:
+            # All ranks have this error, and a launcher would kill rank 0 before it has spoken.
             return DONE
-        print(_message(error), file=sys.stderr)
+        else:
+            print(_message(error), file=sys.stderr)
         return _code(error)
     except Exception:
         if announced_size() > 1 and "mpi4py.MPI" not in sys.modules:

@@ -46,6 +46,8 @@ class Activity:
     tasks: list[str] = field(default_factory=list)
     has_ended: bool = False
     device_progress: Callable[[], DeviceProgress] = DeviceProgress
+    link_checks: list[Callable[[], str | None]] = field(default_factory=list)
+    """Each gives the error that a library has met in the background, if there is one."""
 
     def heartbeat(self) -> Heartbeat:
         device = self.device_progress()

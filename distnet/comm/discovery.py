@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING, NamedTuple
 
 from distnet.comm.deadline import deadline
+from distnet.comm.early_exit import report_and_end
 from distnet.errors import Refused
 
 if TYPE_CHECKING:
@@ -164,7 +165,7 @@ def _use_interface(name: str) -> None:
             f"{INTERFACE_VARIABLE}). It has {', '.join(present)}."
         )
         # The other ranks may have it, and would wait for one that left in silence.
-        print(problem, file=sys.stderr, flush=True)
+        report_and_end(problem, 2, announced_rank())
         raise SystemExit(2)
     os.environ.update(dict.fromkeys(INTERFACE_SETTINGS, name), NCCL_SOCKET_IFNAME=f"={name}")
 

@@ -17,6 +17,7 @@ from distnet.backends import allowed_cores
 from distnet.backends.affinity import undo_default_binding
 from distnet.comm.activity import activity
 from distnet.comm.discovery import ranks_of_this_host, start_mpi
+from distnet.comm.rescue import park_if_a_rank_is_lost
 from distnet.errors import Failed, Refused, Stopped
 
 if TYPE_CHECKING:
@@ -95,6 +96,10 @@ def set_timeout(seconds: float) -> None:
         _job.watchdog.timeout = seconds
 
 
+def current_timeout() -> float:
+    return _job.timeout
+
+
 def core_sharers() -> int:
     """How many ranks may run on this one's cores. A launcher may have bound each to its own."""
     return _job.core_sharers
@@ -140,6 +145,7 @@ def _report_uncaught(kind: type, error: BaseException, frames: TracebackType | N
 
 
 def _abort_unless_shared(error: BaseException) -> None:
+    park_if_a_rank_is_lost()
     if isinstance(error, KeyboardInterrupt):
         end_job(INTERRUPTED, "Interrupted.")
     if isinstance(error, Refused | Failed):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from distnet.comm.activity import activity, waiting
-from distnet.comm.polling import wait_for
+from distnet.comm.polling import has_ended, wait_for
 from distnet.errors import Failed
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Meetings:
             return
         calls, words, arrival = self._begun
         activity.progress += 1
-        if not arrival.Test():
+        if not has_ended(arrival):
             with waiting(calls[0], timeout):
                 wait_for(arrival)
         if words[0] != -words[1]:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
+from distnet.comm.rescue import park_if_a_rank_is_lost, park_if_ending
+
 if TYPE_CHECKING:
     from mpi4py import MPI
 
@@ -19,7 +21,17 @@ SLEEP_SHARE = 1 / 8
 LONGEST_SLEEP_SECONDS = 0.001
 
 
+def has_ended(request: MPI.Request) -> bool:
+    """Test ``request``. If it has failed because a rank has died, the watchdog takes over."""
+    try:
+        return request.Test()
+    except RuntimeError:
+        park_if_a_rank_is_lost()
+        raise
+
+
 def wait_for(request: MPI.Request) -> None:
     started = time.perf_counter()
-    while not any(request.Test() for _ in range(TESTS_IN_A_ROW)):
+    while not any(has_ended(request) for _ in range(TESTS_IN_A_ROW)):
+        park_if_ending()
         time.sleep(min(SLEEP_SHARE * (time.perf_counter() - started), LONGEST_SLEEP_SECONDS))

@@ -1,12 +1,14 @@
 """A thread on each rank that ends the job, with one report, when it can no longer go on.
 
 All ranks send heartbeats to rank 0, which judges them, and it sends its own to all, since it may be
-the culprit. Each rank also looks whether the next one on its host is still alive.
+the culprit. Each rank also looks whether the next one on its host is still alive, and whether
+NCCL has met an error. Before the job ends for a lost rank, a survivor may save (see rescue.py).
 """
 
 from __future__ import annotations
 
 import logging
+import os
 import sys
 import threading
 import time
@@ -15,8 +17,10 @@ from typing import Any, NamedTuple, NoReturn
 
 from mpi4py import MPI
 
+from distnet.comm import lifeline
 from distnet.comm.activity import Heartbeat, activity
 from distnet.comm.processes import Process
+from distnet.comm.rescue import has_lost_a_rank, rescue
 from distnet.comm.verdicts import Judge, Verdict
 
 JUDGE = 0
@@ -86,6 +90,7 @@ class Watchdog:
         try:
             self._watch()
         except Exception:
+            self._end_if_a_rank_is_lost()
             self._abort(_Ending(1, f"The watchdog failed.\n{traceback.format_exc()}"))
 
     def _watch(self) -> None:
@@ -93,11 +98,14 @@ class Watchdog:
         while not self._is_closing.wait(POLL_SECONDS):
             tick = time.monotonic()
             now, last_tick = now + min(tick - last_tick, LONGEST_TICK_SECONDS), tick
+            if lifeline.deaths():
+                self._end_if_a_rank_is_lost()
             self._send_heartbeat(now)
             self._receive(now)
             if self._ending:
                 self._conclude(self._ending)
             self._look_at_neighbour()
+            self._look_at_links()
             self._pass_judgement(now)
 
         farewells = [self._mpi.isend(_Farewell(), rank) for rank in self._recipients]
@@ -135,9 +143,26 @@ class Watchdog:
         rank = self._neighbour
         if rank is None or self._processes[rank].is_alive_here() or self._is_closing.is_set():
             return
-        step = "" if activity.step is None else f" at about step {activity.step}"
-        report = f"{self._judge.name(rank)} is dead: it was killed or crashed{step}."
+        self._end_if_a_rank_is_lost()
+        report = f"{self._judge.name(rank)} is dead: it was killed or crashed{_about_step()}."
         self._conclude(_Ending(1, report))
+
+    def _look_at_links(self) -> None:
+        if fault := next(filter(None, (check() for check in activity.link_checks.copy())), None):
+            self._end_if_a_rank_is_lost()
+            self._conclude(_Ending(1, f"{self.signature}: {fault}"))
+
+    def _end_if_a_rank_is_lost(self) -> None:
+        """Under distnet's launchers each survivor leaves by itself, which ends no other."""
+        if not has_lost_a_rank():
+            return
+        # Survivors that have left already are listed too.
+        first = lifeline.deaths()[0]
+        _last_word.acquire()
+        if self._mpi.rank == int(first.rank == 0):
+            print(f"{first.report}{_about_step()}.", file=sys.__stderr__, flush=True)
+        rescue(lost=[first.rank])
+        os._exit(1)
 
     def _pass_judgement(self, now: float) -> None:
         judge, rank, timeout = self._judge, self._mpi.rank, max(self.timeout, SHORTEST_TIMEOUT)
@@ -148,6 +173,8 @@ class Watchdog:
                 self._abort(_Ending(1, verdict.report))
             return
         if verdict := judge.verdict(now, timeout):
+            if verdict.stuck != rank:
+                rescue(lost=[])
             if verdict.stuck == rank:
                 self._abort(_Ending(1, _with_stack(verdict.report)))
             if verdict.stuck is not None:
@@ -184,6 +211,10 @@ class Watchdog:
 
 
 _last_word = threading.Lock()
+
+
+def _about_step() -> str:
+    return "" if activity.step is None else f" at about step {activity.step}"
 
 
 def _with_stack(report: str) -> str:

@@ -40,6 +40,8 @@ class Start:
 
     standing: Standing = field(default_factory=Standing)
     has_checkpoint: bool = False
+    milestones: list[tuple[int, float]] = field(default_factory=list)
+    """The step and the training time of each checkpoint that frequent saves do not displace."""
     keeps_best: bool = False
     """Whether the best model so far still counts."""
     notes: list[str] = field(default_factory=list)
@@ -107,6 +109,9 @@ def _examine(
     start.notes += [f"Accepted a change to {change}" for change in changes]
     if checkpoint:
         _resume(start, checkpoint, changes)
+        # A run that records no milestones has saved seldom, so all of its checkpoints are.
+        seldom = [(step, start.standing.train_seconds) for step in reversed(store.steps())]
+        start.milestones = checkpoint.details.get("milestones", seldom)
         start.notes.append(f"Resuming from {store.name_of(checkpoint.step)}.")
     elif is_finished:
         problem = f"The run in {folder.name} is finished, with no sound checkpoint to go on from."

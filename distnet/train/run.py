@@ -121,7 +121,10 @@ class Run:
             seconds = time.perf_counter() - clock_zero - self._evaluation.compile_seconds
             return replace(standing, train_seconds=seconds)
 
-        with Progress(total_steps, enabled=ranks.rank == 0) as progress:
+        with (
+            Progress(total_steps, enabled=ranks.rank == 0) as progress,
+            self._saver.rescuing(step, timed),
+        ):
             usage = Usage(self._batches, experiment.readers.workers)
             monitor = Monitor(experiment, step, self._folder, progress, self._listeners, usage)
             try:

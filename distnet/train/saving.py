@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import math
+import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from distnet import comm
+from distnet.comm.rescue import rescuing
 from distnet.errors import Refused
+from distnet.formats.checkpoint import Checkpoint
 from distnet.formats.safetensors import read_description, save_model
+from distnet.stderr import say
 from distnet.train import checksums
+from distnet.train.checkpoints.cadence import Cadence, Cost, Milestone, with_milestone
 from distnet.train.checkpoints.state import Snapshot, first_not_finite, snapshot, state_of
 from distnet.train.checkpoints.store import Store
+from distnet.train.checkpoints.survivor import settled_copy
 from distnet.train.checkpoints.writer import Writer
 from distnet.train.experiment import Experiment
 from distnet.train.folder import RunFolder, cannot_write
@@ -25,10 +32,12 @@ from distnet.train.resuming import Start, details_of
 from distnet.train.standing import Evaluated, Standing, is_better
 from distnet.train.step import Metrics, TrainingStep
 
-# A device's first snapshot has to pin host memory, which is slow, so a rehearsal does that. It
-# comes before the first step if a checkpoint is due within twice this time. Otherwise it is
-# spread over the steps after this time, and a short run pays nothing.
+# A device's first snapshot has to pin host memory, which is slow, so a rehearsal does that. It is
+# spread over the steps from half-way to the first save, or from this time, and so a short run pays
+# nothing. For a save by steps, it comes before the first.
 REHEARSAL_SECONDS = 30.0
+# A survivor's save may take this long, and as much again for each so many bytes.
+RESCUE_SECONDS, RESCUE_BYTES = 10.0, 10**9
 
 
 class Saver:
@@ -40,7 +49,13 @@ class Saver:
         self._experiment = experiment
         self._folder = folder
         self._every = experiment.config.checkpoint.every
-        state = state_of(experiment.model, experiment.optimizer, experiment.scaler)
+        self._store = store
+        self._state = state = state_of(experiment.model, experiment.optimizer, experiment.scaler)
+        self._nbytes = sum(x.node.nbytes for group in state.values() for x in group.values())
+        self._cadence = Cadence(self._nbytes)
+        self._milestones = [Milestone(*milestone) for milestone in start.milestones]
+        self._stalled_seconds = self._copying_seconds = 0.0
+        self._total_cost = Cost()
         keep = experiment.config.checkpoint.keep
         self._writer = Writer(store, state, experiment.ranks, keep, folder.flush_metrics)
         self._saved_step = start.standing.step if start.has_checkpoint else None
@@ -58,13 +73,27 @@ class Saver:
 
     def get_ready(self, steps_left: int) -> None:
         """Prepare for a checkpoint that is due soon. The steps begin after this."""
-        if isinstance(self._every, timedelta):
-            is_soon = self._every.total_seconds() < 2 * REHEARSAL_SECONDS
-        else:
-            is_soon = self._every is not None and self._every < steps_left
+        is_soon = isinstance(self._every, int) and self._every < steps_left
         while is_soon and self._unrehearsed:
             self._rehearse()
         self._started = self._last_asked = time.monotonic()
+
+    @contextmanager
+    def rescuing(self, step: TrainingStep, standing: Callable[[], Standing]) -> Iterator[None]:
+        """If a rank is lost inside, one that survives and sees the folder saves the last step."""
+        ranks, written = self._experiment.ranks, None
+        with suppress(OSError):
+            written = self._folder.config_path.stat().st_mtime_ns
+        everyones = ranks.all_gather_objects(written)
+        candidates = [rank for rank, theirs in enumerate(everyones) if theirs == everyones[0]]
+        seconds = RESCUE_SECONDS * (1 + self._nbytes / RESCUE_BYTES)
+        with rescuing(
+            lambda: self._rescue(step, standing),
+            seconds,
+            ranks.rank,
+            candidates if self._every is not None else [],
+        ):
+            yield
 
     def offer_best(self, evaluated: Evaluated) -> None:
         """Keep the model that has just been evaluated, if it is the best."""
@@ -89,14 +118,13 @@ class Saver:
         if is_due:
             self._unrehearsed.clear()
             self._rehearsed.clear()
-            self._writer.begin(number, details_of(self._experiment, standing()), self._weights)
+            self._begin(step, standing())
             self._last_asked = time.monotonic()
-        elif self._unrehearsed and now - self._started > REHEARSAL_SECONDS:
+        elif self._unrehearsed and now - self._started > min(REHEARSAL_SECONDS, self._period / 2):
             self._rehearse()
         self._weights = None
 
-        period = self._every.total_seconds() if isinstance(self._every, timedelta) else math.inf
-        if ranks.rank == 0 and now - self._last_asked >= period:
+        if ranks.rank == 0 and now - self._last_asked >= self._period:
             # The clock starts again when the request is granted.
             self._last_asked = math.inf
             ranks.ask("save")
@@ -107,7 +135,7 @@ class Saver:
         self._writer.wait()
         step.check(standing.step, step.metrics_later()()._replace(stalled=0))
         if standing.step != self._saved_step:
-            self._writer.begin(standing.step, details_of(self._experiment, standing), self._weights)
+            self._begin(step, standing, is_last=True)
             # A state that may be beyond rescue is saved when asked for, but displaces no other.
             self._writer.publish(prune=_is_healthy(step.metrics_later()()))
             self._writer.wait()
@@ -118,6 +146,64 @@ class Saver:
 
     def close(self) -> None:
         self._writer.close()
+
+    @property
+    def _period(self) -> float:
+        if self._every == "auto":
+            return self._cadence.seconds
+        return self._every.total_seconds() if isinstance(self._every, timedelta) else math.inf
+
+    def _begin(self, step: TrainingStep, standing: Standing, is_last: bool = False) -> None:
+        self._writer.wait()
+        self._note_cost()
+        if self._every == "auto":
+            new = Milestone(standing.step, standing.train_seconds)
+            keep = self._experiment.config.checkpoint.keep
+            self._milestones = with_milestone(self._milestones, new, keep, is_last)
+            self._writer.protected = {milestone.step for milestone in self._milestones}
+
+        # The steps that follow wait for the copies, which the device makes between these marks.
+        started, marks = time.perf_counter(), queue.SimpleQueue[Callable[[], Metrics]]()
+        marks.put(step.metrics_later())
+        self._writer.thread.submit(self._time_copies, marks)
+        try:
+            self._writer.begin(standing.step, self._details(standing), self._weights)
+        finally:
+            marks.put(step.metrics_later())
+        self._stalled_seconds += time.perf_counter() - started
+
+    def _details(self, standing: Standing) -> dict[str, Any]:
+        return details_of(self._experiment, standing) | {"milestones": self._milestones}
+
+    def _time_copies(self, marks: queue.SimpleQueue[Callable[[], Metrics]]) -> None:
+        marks.get()()
+        started = time.perf_counter()
+        marks.get()()
+        self._copying_seconds += time.perf_counter() - started
+
+    def _note_cost(self) -> None:
+        """Tell the cadence what the previous save has cost, now that it is over."""
+        writer, before = self._writer, self._total_cost
+        training = max(self._stalled_seconds, self._copying_seconds)
+        if self._experiment.device.is_synchronous:
+            # The thread takes a core from the steps, for which all ranks then wait.
+            training += writer.processor_seconds
+        self._total_cost = total = Cost(training, writer.elapsed_seconds)
+        if total.storage > before.storage:
+            self._cadence.note(
+                Cost(total.training - before.training, total.storage - before.storage)
+            )
+
+    def _rescue(self, step: TrainingStep, standing: Callable[[], Standing]) -> None:
+        arrays = settled_copy({**self._state, "step": step.variables})
+        ended = arrays.pop("step")
+        number, metrics = int(ended["number"]), Metrics(*ended["metrics"].tolist())
+        is_finite = not any(map(first_not_finite, arrays.values()))
+        if number <= max([0, *self._store.steps()]) or not (is_finite and _is_healthy(metrics)):
+            return
+        details = self._details(replace(standing(), step=number))
+        self._store.add(Checkpoint(number, arrays, details))
+        say(f"Rank {self._experiment.ranks.rank} has saved step {number}.")
 
     def _move_on(self, step: TrainingStep, monitor: Monitor) -> None:
         begun = self._writer.unpublished

@@ -84,6 +84,11 @@ class TrainingStep:
         programs = {id(plan): load_program(self._experiment.device, plan) for plan in by_size}
         self.replays = {programs[id(plan)]: count for plan, count in self._stages.plans}
 
+    @property
+    def variables(self) -> dict[str, Variable]:
+        """The ``number`` of steps that the device has ended, and the last one's ``metrics``."""
+        return {"number": self._stages.number, "metrics": self._stages.metrics}
+
     def resume_at(self, steps_taken: int) -> None:
         """Go on as if ``steps_taken`` steps were over."""
         self.steps_taken = steps_taken
@@ -223,7 +228,8 @@ class _Stages:
             may_recover = (scale > scaler.minimum) & (nan_unless_finite(loss) == 0)
             self._stalled.assign(F.where(is_taken | may_recover, 0, self._stalled + 1))
             self.metrics.assign(F.stack([loss, optimizer.rate(), scale, self._stalled, failures]))
-            self.number.assign(self.number + 1)
+            # Waiting for the verdict keeps this from counting a step that is stuck in a collective.
+            self.number.assign(F.where(is_taken, self.number + 1, self.number + 1))
             self._offset.assign(0)
 
 

@@ -80,3 +80,16 @@ with dn.comm.job():
     dn.train("digits.yaml", ["device=cpu", "train.time_limit=0.01s"])
 """
     assert "exited" not in run_ranks(2, "-c", script, code=75).stderr
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_rank_that_alone_is_refused_before_mpi_starts_ends_the_job(run_ranks, rank):
+    script = (
+        "import os, sys; from distnet.cli import main; "
+        f"mistake = ['--bogus'] * (os.environ['PMI_RANK'] == '{rank}'); "
+        "sys.argv[1:] = ['train', 'digits.yaml', *mistake]; "
+        "main()"
+    )
+    report = run_ranks(2, "-c", script, code=2).stderr
+    assert report.count("No such option: --bogus") == 1
+    assert ("Rank 1 (" in report) == (rank == 1)

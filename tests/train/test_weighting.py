@@ -58,22 +58,23 @@ def test_masks_count_by_their_labelled_places_in_the_whole_batch(train):
     inputs, masks = random.normal(size=(6, 4, 4, 1)).astype("f"), random.integers(0, 2, (6, 4, 4))
     for row in range(6):
         masks[row, : row % 5] = 255
-    pairs = list(zip(inputs, masks, strict=True))
-    model = nn.Linear(1, 2)
+    data = tuple(list(zip(x, masks, strict=True)) for x in (inputs, -inputs))
+    model = nn.Linear(1, 3)
     weight, bias = (torch.tensor(x, requires_grad=True) for x in model.state().values())
     settings = "train.batch_size=6", "train.micro_batch=4", "loss.ignore_label=255"
     plain = "data.mean=0", "data.std=1", "loss.label_smoothing=0", "train.norm_group=1"
-    result = train(*PLAIN_STEP, *settings, *plain, model=model, data=(pairs, pairs))
+    result = train(*PLAIN_STEP, *settings, *plain, model=model, data=data)
 
-    def loss_of(weight, bias):
+    def loss_of(inputs, weight, bias):
         logits = (torch.tensor(inputs) @ weight.T + bias).flatten(0, 2)
         labels = torch.tensor(masks).flatten()
         return torch.nn.functional.cross_entropy(logits, labels, ignore_index=255)
 
-    loss_of(weight, bias).backward()
+    loss_of(inputs, weight, bias).backward()
     moved = [(x - 0.5 * x.grad).detach() for x in (weight, bias)]
     np.testing.assert_allclose(model.weight.numpy(), moved[0], atol=1e-6)
-    assert result.summary["val_loss"] == pytest.approx(loss_of(*moved).item(), rel=1e-5)
+    expected = loss_of(-inputs, *(x[:2] for x in moved))
+    assert result.summary["val_loss"] == pytest.approx(expected.item(), rel=1e-5)
 
 
 def test_a_batch_in_which_nothing_counts_changes_nothing(train):

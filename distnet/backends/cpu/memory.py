@@ -43,6 +43,8 @@ class HostBuffer:
     def read(self) -> Array:
         return self.array.copy()
 
+    peek = read
+
     def read_later(self) -> Callable[[], Array]:
         value = self.read()
         return lambda: value

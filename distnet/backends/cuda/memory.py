@@ -84,6 +84,11 @@ class GpuBuffer:
         cupy.cuda.get_current_stream().synchronize()
         return copy
 
+    def peek(self) -> Array:
+        self.use_gpu()
+        with cupy.cuda.Stream(non_blocking=True):
+            return self.read()
+
     def read_later(self) -> Callable[[], Array]:
         self.use_gpu()
         # Only a copy to pinned memory lets the host go on.

@@ -116,6 +116,8 @@ class OpenClBuffer:
     def read(self) -> Array:
         return self.read_later()()
 
+    peek = read
+
     def read_later(self) -> Callable[[], Array]:
         copy = np.empty(self.shape, self.dtype.numpy)
         if not self._nbytes:

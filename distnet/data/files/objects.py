@@ -18,6 +18,7 @@ from distnet.data.files.masks import plain_mask
 from distnet.data.files.source import VERSION, Keys, Recipe, Source, spread, version_of
 from distnet.data.history import History
 from distnet.data.samples import BadSample, Samples, Window, as_samples, common_shape
+from distnet.data.stalls import reading_one
 from distnet.errors import Refused
 from distnet.graph.node import Array, Shape
 
@@ -155,7 +156,7 @@ class Objects(Source):
         return [[str(path)] for path in paths] if Path(str(paths[0])).is_file() else None
 
     def _given(self, row: int) -> tuple[Any, Any]:
-        with reading(self.place(row)):
+        with reading(self.place(row)), reading_one(self.place(row)):
             pair = self._pairs[int(row)]
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise BadSample(f"{self.place(row)} should be a pair of an input and a label.")

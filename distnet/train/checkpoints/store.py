@@ -1,7 +1,7 @@
 """A folder of checkpoints: finding the newest sound one, adding one, and removing old ones."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 from distnet import atomic
@@ -59,6 +59,16 @@ class Store:
         self.folder.mkdir(exist_ok=True)
         atomic.write_partial(self.path_of(checkpoint.step), encode(checkpoint))
 
+    def add(self, checkpoint: Checkpoint) -> None:
+        """Write and publish a checkpoint at once, beside any that another thread is writing."""
+        hidden = atomic.partial_of(self.folder / "survivor")
+        hidden.write_bytes(encode(checkpoint))
+        atomic.flush(hidden)
+        if checkpoint.step not in self.damaged:
+            hidden.replace(self.path_of(checkpoint.step))
+            atomic.flush(self.folder)
+            self.send()
+
     def discard(self, step: int) -> None:
         """Drop a checkpoint that is still hidden."""
         atomic.partial_of(self.path_of(step)).unlink(missing_ok=True)
@@ -73,9 +83,11 @@ class Store:
         self.damaged.pop(step, None)
         self.send()
 
-    def prune(self, newest: int, keep: int) -> None:
+    def prune(self, newest: int, keep: int, protected: Container[int] = ()) -> None:
         """Of the checkpoints up to step ``newest``, remove the sound ones beyond ``keep``."""
         for step in [step for step in self.steps() if step <= newest][keep:]:
+            if step in protected:
+                continue
             if self._is_sound(step):
                 self.path_of(step).unlink()
             else:

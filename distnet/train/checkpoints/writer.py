@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -41,6 +42,10 @@ class Writer:
         self.unpublished: int | None = None
         """The step of the checkpoint that has been begun and not yet published."""
         self._stage: Future[str | None] | None = None
+        self.protected: Container[int] = ()
+        """The steps whose checkpoints stay, however many newer ones there are."""
+        self.elapsed_seconds = self.processor_seconds = 0.0
+        """What the thread has spent on all saves so far."""
 
     def begin(
         self,
@@ -56,7 +61,7 @@ class Writer:
             state = {**self._state, **(extra or {})}
             snapshots |= {group: snapshot(state[group]) for group in state if group != "model"}
         self.unpublished = step
-        self._stage = self.thread.submit(self._write, step, snapshots, details)
+        self._stage = self.thread.submit(self._timed, self._write, step, snapshots, details)
 
     def has_ended(self) -> bool:
         """Whether a stage was under way, and has now ended on all ranks. This does not wait."""
@@ -75,7 +80,7 @@ class Writer:
                 "hardware."
             )
         self.unpublished = None
-        self._stage = self.thread.submit(self._publish, step, approve, prune)
+        self._stage = self.thread.submit(self._timed, self._publish, step, approve, prune)
 
     def wait(self) -> str | None:
         """Wait for the stage that is under way, and give its result."""
@@ -95,6 +100,13 @@ class Writer:
         if self._ranks.rank == 0 and self.unpublished is not None:
             with suppress(OSError):
                 self._store.discard(self.unpublished)
+
+    def _timed(self, stage: Callable[..., str | None], *arguments: Any) -> str | None:
+        elapsed, processor = time.perf_counter(), time.thread_time()
+        result = stage(*arguments)
+        self.elapsed_seconds += time.perf_counter() - elapsed
+        self.processor_seconds += time.thread_time() - processor
+        return result
 
     def _write(self, step: int, snapshots: dict[str, Snapshot], details: Mapping[str, Any]) -> str:
         arrays = {group: arrival() for group, arrival in snapshots.items()}
@@ -120,7 +132,7 @@ class Writer:
             self._store.publish(step)
             logger.debug(f"Saved {self._store.name_of(step)}.")
             if prune:
-                self._store.prune(step, self._keep)
+                self._store.prune(step, self._keep, self.protected)
 
     @contextmanager
     def _reporting_faults(self, step: int) -> Iterator[None]:

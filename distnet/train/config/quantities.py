@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ByteSize, PlainSerializer, PlainValidator, TypeAdapter, ValidationError
 
@@ -58,17 +58,17 @@ def _write_duration(duration: timedelta) -> str:
     return f"{seconds / SECONDS[unit]:f}".rstrip("0").rstrip(".") + unit
 
 
-def _read_interval(value: Any) -> timedelta | int | None:
-    if value is None:
-        return None
+def _read_interval(value: Any) -> timedelta | int | Literal["auto"] | None:
+    if value is None or value == "auto":
+        return value
     if steps := re.fullmatch(r"([1-9]\d*)(\.0|\s*steps?)?", str(value).lower()):
         return int(steps[1])
     if isinstance(value, str):
         return read_duration(value)
-    raise ValueError("a duration such as 10m, or a whole number of steps above zero")
+    raise ValueError("auto, a duration such as 10m, or a whole number of steps above zero")
 
 
-def _write_interval(interval: timedelta | int | None) -> str | int | None:
+def _write_interval(interval: timedelta | int | str | None) -> str | int | None:
     return _write_duration(interval) if isinstance(interval, timedelta) else interval
 
 
@@ -77,6 +77,8 @@ SizeOrAuto = Annotated[
     int | None, PlainValidator(_read_size_or_auto), PlainSerializer(_write_size_or_auto)
 ]
 Duration = Annotated[timedelta, PlainValidator(read_duration), PlainSerializer(_write_duration)]
-DurationOrSteps = Annotated[
-    timedelta | int | None, PlainValidator(_read_interval), PlainSerializer(_write_interval)
+Interval = Annotated[
+    timedelta | int | Literal["auto"] | None,
+    PlainValidator(_read_interval),
+    PlainSerializer(_write_interval),
 ]

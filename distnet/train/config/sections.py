@@ -19,7 +19,7 @@ from distnet.train.config.components import Component
 from distnet.train.config.data_section import Data
 from distnet.train.config.model_section import Model
 from distnet.train.config.origins import Origins
-from distnet.train.config.quantities import Duration, DurationOrSteps, Size, SizeOrAuto
+from distnet.train.config.quantities import Duration, Interval, Size, SizeOrAuto
 from distnet.train.config.reader import write_yaml
 from distnet.train.config.section import Section
 
@@ -105,10 +105,11 @@ class Train(Section):
 class Checkpoint(Section):
     """When to save the state of a run."""
 
-    every: DurationOrSteps = timedelta(minutes=10)
-    """A duration or a number of steps. With null, a run saves only when it stops or finishes."""
+    every: Interval = "auto"
+    """A duration, a number of steps, or auto: as often as costs 1% of the time, from every 5 s to
+    every 10 minutes. With null, a run saves only when it stops or finishes."""
     keep: Count = 3
-    """How many of the latest checkpoints stay on disk."""
+    """How many of the latest checkpoints stay. With auto, as many more stay 10 minutes apart."""
     retry_for: Duration = timedelta(minutes=2)
     """How long a save to a URL is tried again, before the run fails."""
 

@@ -1,0 +1,46 @@
+"""When a rank dies, a survivor saves the last whole step."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.train.conftest import SMALL
+
+# The rank dies as it is about to start step 8. Importing this file is part of building the model.
+FATAL = """
+import os, signal
+import distnet as dn
+from distnet.train.step import TrainingStep
+
+run = TrainingStep.run
+
+def dying(self):
+    if self.steps_taken == 7 and os.environ.get("VICTIM") == str(dn.comm.world().rank):
+        dn.device({device!r}, share_gpus=True).synchronize()
+        os.kill(os.getpid(), signal.SIGKILL)
+    run(self)
+
+TrainingStep.run = dying
+
+def net(shape, classes, widths):
+    return dn.models.convnet(shape, classes, widths=widths)
+"""
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_the_run_goes_on_from_the_step_before_the_death(run_ranks, tmp_path, device, victim):
+    (tmp_path / "net.py").write_text(FATAL.format(device=device))
+    settings = "model.name=net.py:net", "checkpoint.every=auto", "engine.deterministic=true"
+    command = "-m", "distnet", "train", *SMALL, *settings, f"device={device}", "--workers=2"
+    command += ("comm.share_gpus=true",)
+
+    report = run_ranks(1, *command, env={"VICTIM": str(victim)}, code=1).stderr
+    assert len(re.findall(rf"Rank {victim} \(.*\) is dead", report)) == 1
+    assert f"Rank {1 - victim} has saved step 7." in report
+    assert "Traceback" not in report
+    assert "Resuming from run/checkpoints/step-00000007.h5" in run_ranks(1, *command).stderr
+    if victim == 0:
+        run_ranks(1, *command, "out=undisturbed")
+        resumed, wanted = (Path(tmp_path, x, "model.safetensors") for x in ("run", "undisturbed"))
+        assert resumed.read_bytes() == wanted.read_bytes()
