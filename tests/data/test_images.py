@@ -309,8 +309,9 @@ def test_masks_that_do_not_fit_are_named(save_image, here):
     save_image(masks.place(0), MASKS[0] * 7)
     with pytest.raises(BadSample, match=rf"{masks.place(0)} has the value 7.*data.classes"):
         masks.read(0)
-    named = from_files(path="d", classes={0: "sky", 1: "sea", 7: "boat"})
-    np.testing.assert_array_equal(named.val.labels.read(0), MASKS[0] * 2)
+    named = from_files(path="d", classes={0: "sky", 1: "sea", 7: "boat"}).train
+    row = places(named).index(masks.place(0).replace("masks", "images"))
+    np.testing.assert_array_equal(named.labels.read(row), MASKS[0] * 2)
     save_image(masks.place(0), MASKS[0, 1:])
     with pytest.raises(BadSample, match=r"has 10 × 7 pixels, but its image .* has 10 × 8"):
         masks.read(0)

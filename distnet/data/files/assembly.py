@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from distnet.data.files.checksums import checksums_of
 from distnet.data.files.coding import Classes, Coding, learn_coding
 from distnet.data.files.identity import Identities
 from distnet.data.files.labels import Labels, read_labels
-from distnet.data.files.masks import coded_masks, learn_mask_coding
+from distnet.data.files.masks import MaskSurvey, coded_masks, learn_mask_coding
 from distnet.data.files.source import Recipe, Source
 from distnet.data.files.splitting import Splitter
 from distnet.data.files.statistics import measure
@@ -54,6 +55,9 @@ def assemble(
     else:
         train_rows, val_rows = splitter.divide(val)
     recipe = recipe or {"version": history.version, **source.learn(train_rows)}
+    survey = MaskSurvey(source, recipe)
+    if labels is None and not is_whole:
+        train_rows, val_rows = splitter.training_every_class(survey, train_rows, val_rows)
     if classes == "sorted":
         classes = sorted(labels.names) if labels else ()
     learned = kept or source.description
@@ -62,7 +66,7 @@ def assemble(
     else:
         named = classes or source.classes
         if labels is None:
-            coding = learn_mask_coding(source, recipe, train_rows, named)
+            coding = learn_mask_coding(source, recipe, partial(survey.values, train_rows), named)
         else:
             coding = learn_coding(labels, train_rows, named)
         # The key says what each label means, whatever the files call it.

@@ -1,7 +1,8 @@
 """From the values in masks to class numbers."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -57,34 +58,73 @@ def plain_mask(values: Array, place: str) -> Array:
     return values.argmax(axis=-1).astype(np.int32)
 
 
-def learn_mask_coding(source: Source, recipe: Recipe, rows: Array, classes: Classes) -> Coding:
-    """The outputs for the values that ``classes`` maps to names, or else for those in a survey."""
+class MaskSurvey:
+    """The values in those of a source's masks that have been read so far."""
+
+    def __init__(self, source: Source, recipe: Recipe) -> None:
+        self._source, self._recipe = source, recipe
+        self._by_row: dict[int, set[int]] = {}
+        self._seen: set[int] = set()
+
+    def values(self, rows: Array) -> list[int]:
+        """Survey ``rows``, and give the values in those of them that have been read."""
+        for row in self._sample_of(rows):
+            self._read(row)
+        return sorted(self._known_in(rows))
+
+    def rows_with_new_values(self, val_rows: Array, train_rows: Array) -> list[int]:
+        """Find a validation row for each value that the training rows seem to lack."""
+        missing = set(self.values(val_rows)) - self._known_in(train_rows)
+        for row in self._sample_of(train_rows):
+            if not missing:
+                break
+            missing -= self._read(row)
+        found = []
+        for row in val_rows.tolist():
+            if not missing.isdisjoint(values := self._by_row.get(row, set())):
+                found.append(row)
+                missing -= values
+        return found
+
+    @cached_property
+    def _masks(self) -> Samples:
+        return self._source.masks(self._recipe)
+
+    def _sample_of(self, rows: Array) -> list[int]:
+        return rows[survey(self._masks.subset(rows), SURVEYED_VALUES)].tolist()
+
+    def _known_in(self, rows: Array) -> set[int]:
+        read = np.intersect1d(rows, list(self._by_row)).tolist()
+        return set().union(*(self._by_row[row] for row in read))
+
+    def _read(self, row: int) -> set[int]:
+        if row not in self._by_row:
+            mask = self._masks.read(row).ravel(order="K")
+            # Masks are mostly runs of one value, and only the starts of those need sorting.
+            starts = np.unique(mask[1:][mask[1:] != mask[:-1]])
+            self._by_row[row] = {*starts.tolist(), *mask[:1].tolist()}
+            self._seen |= self._by_row[row]
+            if len(self._seen) > MAX_CLASSES:
+                raise Refused(
+                    f"{self._masks.place(row)} takes the masks past the limit of {MAX_CLASSES:,} "
+                    "classes. A mask holds one value or colour for each class, with no smoothing."
+                )
+        return self._by_row[row]
+
+
+def learn_mask_coding(
+    source: Source, recipe: Recipe, surveyed: Callable[[], list[int]], classes: Classes
+) -> Coding:
+    """The outputs for the values that ``classes`` maps to names, or else for those ``surveyed``."""
     if classes and isinstance(classes, Mapping):
         seen = list(map(_listed_value, classes))
         # To list a value is to make it a class.
         ignored = [x for x in _ignored_values(source, recipe, seen) if text_value(x) not in seen]
         return replace(Coding.naming("mask", (), classes), ignored=tuple(ignored))
-    surveyed = surveyed_values(source.masks(recipe).subset(rows))
-    seen = sorted(set().union(*(values for _, values in surveyed)))
+    seen = surveyed()
     ignored = _ignored_values(source, recipe, seen)
     texts = [text for text in map(value_text, seen) if text not in ignored]
     return replace(Coding.naming("mask", texts, classes), ignored=tuple(ignored))
-
-
-def surveyed_values(masks: Samples) -> Iterator[tuple[int, set[int]]]:
-    """The row of each mask in a survey, and the values in it."""
-    seen: set[int] = set()
-    for row in survey(masks, SURVEYED_VALUES).tolist():
-        mask = masks.read(row).ravel(order="K")
-        # Masks are mostly runs of one value, and only the starts of those need sorting.
-        values = {*np.unique(mask[1:][mask[1:] != mask[:-1]]).tolist(), *mask[:1].tolist()}
-        seen |= values
-        if len(seen) > MAX_CLASSES:
-            raise Refused(
-                f"{masks.place(row)} takes the masks past the limit of {MAX_CLASSES:,} classes. "
-                "A mask holds one value or colour for each class, with no smoothing."
-            )
-        yield row, values
 
 
 def coded_masks(source: Source, coding: Coding, recipe: Recipe) -> Samples:

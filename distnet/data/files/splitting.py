@@ -4,10 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from distnet.data.files.hashing import hash_column, mixed
+from distnet.data.files.hashing import hash_column, mixed, scrambled
 from distnet.data.files.holdout import Preference, hold_out, joined_groups, strata_of
 from distnet.data.files.identity import Identities, as_keys, identify
 from distnet.data.files.labels import Labels
+from distnet.data.files.masks import MaskSurvey
 from distnet.data.files.parts import TEST
 from distnet.data.files.source import Recipe, Source
 from distnet.data.history import History, SplitRecord
@@ -77,6 +78,31 @@ class Splitter:
         held_out = self._hold_out(rows, share)
         return rows[~held_out], rows[held_out]
 
+    def training_every_class(
+        self, masks: MaskSurvey, train_rows: Array, val_rows: Array
+    ) -> tuple[Array, Array]:
+        """Redo `divide` until no class of ``masks`` is in the held-out share alone."""
+        if not self._share or self._history.version == 1:
+            return train_rows, val_rows
+        # A record keeps the choice. Without one it is made anew, which random masks would change.
+        is_recorded = self.identities.method != "position"
+        if len(self._earlier.trained) if is_recorded else self._source.is_computed:
+            return train_rows, val_rows
+        rows = np.union1d(train_rows, val_rows)
+        is_needed = np.zeros(len(rows), bool)
+        while needed := masks.rows_with_new_values(val_rows, train_rows):
+            is_needed |= np.isin(rows, needed)
+            try:
+                held_out = self._hold_out(rows, self._share, is_needed)
+            except Refused:
+                raise Refused(
+                    f"No sample can be held out, since masks such as that of "
+                    f"{self._source.place(needed[0])} have values that no other has. Add samples, "
+                    "or set data.val to a second path."
+                ) from None
+            train_rows, val_rows = rows[~held_out], rows[held_out]
+        return train_rows, val_rows
+
     def record(self, train_rows: Array, val_rows: Array) -> SplitRecord:
         """The run's record, once it has used these rows of the source too."""
         earlier = self._earlier
@@ -137,13 +163,16 @@ class Splitter:
         groups = self._source.groups
         return None if groups is None else as_keys(mixed(hash_column(groups)))
 
-    def _hold_out(self, rows: Array, share: float) -> Array:
-        """True for those of ``rows`` that are held out."""
+    def _hold_out(self, rows: Array, share: float, is_needed: Array | None = None) -> Array:
+        """True for those of ``rows`` that are held out. Training keeps each that ``is_needed``."""
         found, earlier, labels = self.identities, self._earlier, self._labels
         strata = strata_of(labels.values[rows], labels.target) if labels else np.zeros(len(rows))
         groups = None if self._source.groups is None else self._source.groups[rows]
         if found.method == "position":
-            return hold_out(strata, groups, share)
+            if is_needed is None:
+                return hold_out(strata, groups, share)
+            by_row = Preference(scrambled(rows), is_needed, np.zeros(len(rows), bool))
+            return hold_out(strata, groups, share, by_row)
 
         keys = found.keys[rows]
         was_trained, was_validated = _among(keys, earlier.trained), _among(keys, earlier.validated)
@@ -154,6 +183,8 @@ class Splitter:
                 )
             return was_validated
         was_trained |= ~was_validated & self._replaces_trained()[rows]
+        if is_needed is not None:
+            was_trained |= is_needed
         order = (found.keys if found.order is None else found.order)[rows]
         if self._groups is not None:
             order = self._groups[rows]
