@@ -100,7 +100,9 @@ def main() -> None:
     alone: dict[str, float] = {}
     for ranks in counts:
         own = distnet_step_ms(arguments, ranks)
-        found = {mode: ms for mode in modes if (ms := ddp_step_ms(arguments, ranks, mode))}
+        # A lone rank sends nothing.
+        tried = dict.fromkeys(mode.replace("+fp16", "") if ranks == 1 else mode for mode in modes)
+        found = {mode: ms for mode in tried if (ms := ddp_step_ms(arguments, ranks, mode))}
         if not found:
             sys.exit("No mode of DDP ran.")
         best = min(found, key=found.__getitem__)
