@@ -56,6 +56,25 @@ def test_too_large_a_request_waits_and_says_what_is_missing(cluster):
     assert "None came in 1 s" in output
 
 
+def test_a_killed_worker_is_replaced_and_the_other_is_kept(cluster, tmp_path):
+    run, log, sandbox = tmp_path / "run", tmp_path / "log", cluster.sandbox
+
+    def workers():
+        return {pid for pid, line in sandbox.command_lines().items() if "ray::Worker" in line}
+
+    with log.open("w") as output:
+        command = "distnet", "train", *ENDLESS, f"out={run}", *ON_RAY, 2, "--max-restarts=1"
+        job = sandbox.start(*command, stdout=output)
+    cluster.wait_for_training(2, log.read_text, run)
+    kept, killed = sorted(workers())
+    sandbox.run("sh", "-c", f"kill -KILL {killed}")
+    wait_until(lambda: "Resuming from" in log.read_text(), log.read_text)
+    assert kept in workers()
+    launcher = next(pid for pid, line in sandbox.command_lines().items() if "restarts=1" in line)
+    sandbox.run("sh", "-c", f"kill -TERM {launcher}")
+    assert job.wait(120) == 75, log.read_text()
+
+
 def test_a_run_survives_a_lost_and_a_drained_node_and_ends_with_the_same_bits(cluster, tmp_path):
     run, log, sandbox = tmp_path / "run", tmp_path / "log", cluster.sandbox
     command = "distnet", "train", *ENDLESS, f"out={run}"
