@@ -21,6 +21,8 @@ from distnet.launch.codes import NOT_FAILURES
 MAX_REACTION_SECONDS = 2.0
 MAX_SAVE_SECONDS = 60.0
 MAX_LINE_BYTES = 1024
+# A rank only peeks at the news, so all of it has to fit into its socket's buffer.
+MAX_DEATHS_TOLD = 64
 
 
 def guarded(command: Sequence[str]) -> list[str]:
@@ -59,6 +61,7 @@ class Guards:
         self._failed_at: float | None = None
         self._patience = MAX_REACTION_SECONDS
         self._was_killed = False
+        self._deaths = 0
         settings = {
             "host": host,
             "port": self._listener.getsockname()[1],
@@ -126,8 +129,10 @@ class Guards:
             return
         self._failed_at = self._failed_at or time.monotonic()
         self._was_killed |= status < 0
-        how = f"signal {-status} killed it" if status < 0 else f"it exited with {status}"
-        self._tell(f"{peer.rank} {peer.name} is dead: {how}".encode())
+        self._deaths += 1
+        if self._deaths <= MAX_DEATHS_TOLD:
+            how = f"signal {-status} killed it" if status < 0 else f"it exited with {status}"
+            self._tell(f"{peer.rank} {peer.name} is dead: {how}".encode())
 
     def _tell(self, line: bytes) -> None:
         for peer in self._peers.values():

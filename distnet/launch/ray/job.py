@@ -90,7 +90,7 @@ class _Job:
                 count >= request.fewest and now > changed + SETTLE_SECONDS
             ):
                 return True
-            if count < request.fewest and now >= next_notice and not pool.slots[0].is_starting:
+            if count < request.fewest and now >= next_notice and not pool.has_room:
                 self._tell_shortage(request.wait_seconds - (now - started))
                 next_notice = min(now + NOTICE_SECONDS, started + request.wait_seconds)
             time.sleep(POLL_SECONDS)

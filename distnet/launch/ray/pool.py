@@ -36,9 +36,9 @@ class Slot:
         self._start_actor()
 
     @property
-    def is_starting(self) -> bool:
-        """Whether there is room for the actor, which has not yet answered."""
-        return self.seat is None and self.group_state in ("PREPARED", "CREATED")
+    def is_granted(self) -> bool:
+        """Whether there is room for the actor, which may not have answered yet."""
+        return self.group_state in ("PREPARED", "CREATED")
 
     @property
     def group_state(self) -> str:
@@ -93,6 +93,11 @@ class Pool:
         return [slot for slot in self.slots if slot.seat is not None]
 
     @property
+    def has_room(self) -> bool:
+        """Whether Ray has granted the first group, whose actors may still be starting."""
+        return self.slots[0].is_granted
+
+    @property
     def has_lost_its_room(self) -> bool:
         """Whether a node of the first group is gone. A mere actor is replaced where it was."""
         first_group = self.slots[: self._request.fewest]
@@ -115,7 +120,7 @@ class Pool:
         seconds, self._last_look = min(now - self._last_look, LONGEST_TICK_SECONDS), now
         lost = [seat for slot in self.slots if (seat := slot.look(seconds))]
         # Asked for any earlier, single workers could take the room that the first group needs.
-        if len(self.slots) < self._request.most and (self.seated or self.slots[0].is_starting):
+        if len(self.slots) < self._request.most and (self.seated or self.has_room):
             for _ in range(self._request.most - len(self.slots)):
                 self._add_group(1)
         return lost
