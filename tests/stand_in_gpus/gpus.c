@@ -62,6 +62,7 @@ static void append(Graph *graph, Work work) {
 
 int submit(Stream *stream, Work work) {
     if (stream && stream->gpu != current) return INVALID_HANDLE;
+    if (stream) stream->is_in_queue = true;
     pthread_mutex_lock(&queueing);
     append(stream && stream->capture ? stream->capture : &queue, work);
     pthread_mutex_unlock(&queueing);

@@ -28,6 +28,8 @@ typedef struct {
     Gpu *gpu;
     int priority;
     Graph *capture;
+    // Until it is, the stream's copies run at once, even while the queue hangs.
+    bool is_in_queue;
 } Stream;
 
 typedef struct {

@@ -97,6 +97,8 @@ int cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const voi
 
 int cudaMemcpyAsync(void *target, const void *source, size_t size, int kind, Stream *stream) {
     USE(NULL);
+    if (stream && !stream->is_in_queue && !stream->capture)
+        return memmove(target, source, size), SUCCESS;
     bool is_staged = !block_at(source) && !*setting("STAND_IN_READS_PAGEABLE_MEMORY");
     if (is_staged) source = memcpy(malloc(size), source, size);
     int status = submit(stream, (Work){copy, target, source, size});
@@ -131,9 +133,12 @@ int cudaStreamCreateWithPriority(Stream **stream, int flags, int priority) {
 }
 
 int cudaStreamDestroy(Stream *stream) { return USE(NULL), SUCCESS; }
-int cudaStreamSynchronize(Stream *stream) { return USE(NULL), finish(), SUCCESS; }
-int cudaStreamQuery(Stream *stream) { return USE(NULL), finish(), SUCCESS; }
 int cudaDeviceSynchronize(void) { return USE(NULL), finish(), SUCCESS; }
+
+int cudaStreamSynchronize(Stream *stream) {
+    if (!stream || stream->is_in_queue) finish();
+    return USE(NULL), SUCCESS;
+}
 
 int cudaEventCreateWithFlags(Event **event, int flags) {
     *event = malloc(sizeof **event);
@@ -154,6 +159,7 @@ int cudaEventRecord(Event *event, Stream *stream) {
 }
 
 int cudaStreamWaitEvent(Stream *stream, Event *event, int flags) {
+    if (stream) stream->is_in_queue = true;
     if (event->capture && !stream->capture) {
         stream->capture = event->capture;
         capturing[capturing_count++] = stream;
