@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import fnmatch
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from distnet import comm
 from distnet.backends.device import Device, Settings
 from distnet.comm.lifetime import set_timeout
 from distnet.data import Dataset, Sampler
+from distnet.data.history import History
 from distnet.data.reading import Readers
 from distnet.data.samples import as_samples
 from distnet.errors import Refused, out_of_host_memory
@@ -29,7 +31,9 @@ from distnet.tensor.tensor import Tensor
 from distnet.tensor.trace import Trace, tracing
 from distnet.train import checksums
 from distnet.train.config import Config, load_config
+from distnet.train.config.data_section import OBJECT
 from distnet.train.config.loading import PACKAGE, Source
+from distnet.train.data_history import trained_on
 from distnet.train.fitting import fits_on, fitted, model_shape, sampler_for, with_patches
 from distnet.train.host_memory import check_host_memory
 from distnet.train.ignoring import for_training
@@ -48,8 +52,8 @@ class Experiment:
     device: Device
     precision: DType
     dataset: Dataset
-    glimpse: str
-    """A checksum of a few samples, by which a copy of the data is known."""
+    trained_on: Mapping[str, Any]
+    """The data's fingerprint and the record of its split, as checkpoints and models store them."""
     is_resident: bool
     """Whether its samples stay on the device. If not, they are streamed."""
     readers: Readers
@@ -68,7 +72,7 @@ class Experiment:
     micro_batches: list[Placement]
     """This rank's share of each batch, in the pieces that it holds at once."""
     notes: tuple[str, ...] = ()
-    """What the user should know about the model's first weights."""
+    """What the user should know about the split and the model's first weights."""
 
     @property
     def precision_name(self) -> str:
@@ -82,21 +86,40 @@ class Experiment:
             yield
 
 
-def prepare(source: Source, overrides: Iterable[str], model: Module | None = None) -> Experiment:
-    """The experiment that a config describes. A given ``model`` replaces the config's own."""
-    ranks = comm.world()
+def prepare(
+    source: Source,
+    overrides: Iterable[str],
+    model: Module | None = None,
+    history: History | None = None,
+) -> Experiment:
+    """Build the experiment that a config describes. All ranks call this together.
+
+    A given ``model`` replaces the config's own. ``history`` is that of a run that is resumed.
+    """
+    ranks, history = comm.world(), history or History()
     with ranks.agreed():
         config = load_config(source, overrides, model_given=model is not None)
         set_timeout(config.comm.timeout.total_seconds())
         # A GPU takes a second to start, in which the data can be read.
         with comm.busy("reading the data"), ThreadPoolExecutor(1) as pool:
-            reading = pool.submit(config.data.build)
+            reading = pool.submit(_read_data, config, history)
             device = device_for(config)
         with using(seed=config.train.seed), refusing_bad_shapes(config):
-            experiment = _assemble(config, ranks, device, reading.result(), model)
+            experiment = _assemble(config, ranks, device, reading.result(), model, history)
     config, dataset = experiment.config, experiment.dataset
-    require_uniform(ranks, config, device.name, dataset, experiment.model, experiment.model_name)
-    return replace(experiment, is_resident=fits_on(device, config, dataset, ranks))
+    if config.data.name == OBJECT:
+        # Each rank has measured other draws of samples that are random.
+        dataset = replace(dataset, description=ranks.broadcast_object(dataset.description))
+    require_uniform(
+        ranks,
+        config,
+        device.name,
+        dataset,
+        experiment.trained_on,
+        experiment.model,
+        experiment.model_name,
+    )
+    return replace(experiment, dataset=dataset, is_resident=fits_on(device, config, dataset, ranks))
 
 
 def trace_forward(model: Module, shape: tuple[int, ...], samples: int) -> Node:
@@ -118,10 +141,31 @@ def readers_for(config: Config) -> Readers:
     return Readers(config.data.feeding.worker_count(), config.comm.timeout.total_seconds())
 
 
+def _read_data(config: Config, history: History) -> Dataset:
+    if history.classes is None:
+        return config.data.read(history)
+    from distnet.data.files.coding import UnknownLabel
+
+    try:
+        return config.data.read(history)
+    except UnknownLabel as refusal:
+        raise Refused(
+            f"{refusal}\nThe run in {config.out} keeps the classes that its weights were trained "
+            "with. If one is only renamed, list the new names in that order in data.classes, and "
+            "add --accept-changes. To start a new run, set out=PATH or add --fresh."
+        ) from refusal
+
+
 def _assemble(
-    config: Config, ranks: comm.Communicator, device: Device, dataset: Dataset, model: Module | None
+    config: Config,
+    ranks: comm.Communicator,
+    device: Device,
+    dataset: Dataset,
+    model: Module | None,
+    history: History,
 ) -> Experiment:
     config, dataset = fitted(config, dataset.description), with_patches(config, dataset)
+    data_record = trained_on(dataset, history.version)
     dataset = for_training(config.loss, dataset)
     train, sampler = config.train, sampler_for(config, dataset)
     if train.batch_size < ranks.size:
@@ -167,7 +211,7 @@ def _assemble(
         device=device,
         precision=precision,
         dataset=dataset,
-        glimpse=checksums.glimpse(dataset),
+        trained_on=data_record,
         model_name=checksums.model_name(config.model),
         model_fingerprint=fingerprint(model, shape, config.model.name if config.model else None),
         is_resident=False,
@@ -180,7 +224,7 @@ def _assemble(
         scaler=LossScaler(**scaling),
         scales_loss=scales_loss,
         micro_batches=placement.micro_batches(most_held),
-        notes=tuple(notes),
+        notes=(*dataset.notes, *notes),
     )
 
 

@@ -14,6 +14,7 @@ from distnet.data.augment import Batch, augment, drawing
 from distnet.data.description import Description
 from distnet.data.patches import patches_to_cover
 from distnet.data.sampler import evening_weights
+from distnet.data.samples import Samples
 from distnet.functions import LOSSES
 from distnet.graph.dtypes import DType, as_dtype
 from distnet.graph.node import Shape, input_node
@@ -24,6 +25,7 @@ from distnet.tensor.tensor import Tensor
 from distnet.tensor.trace import Trace, tracing
 from distnet.train.config import Config
 from distnet.train.config.components import with_defaults
+from distnet.train.config.data_section import OBJECT
 from distnet.train.supplies import nbytes_of, parts_of, window_shapes
 from distnet.train.targets import KINDS
 
@@ -117,6 +119,9 @@ def model_shape(config: Config, dataset: Dataset) -> Shape:
 
 def fits_on(device: Device, config: Config, dataset: Dataset, ranks: Communicator) -> bool:
     """Whether the samples are to be resident. All ranks call this together, and answer alike."""
+    # A Python data set is read again in every epoch, since it may transform samples at random.
+    if config.data.name == OBJECT and isinstance(dataset.train.inputs, Samples):
+        return False
     allowed = config.data.feeding.memory
     if allowed is None:
         # On their way to the device, all samples are in the host's memory once for each rank.

@@ -11,10 +11,12 @@ from typing import Any
 
 from distnet import comm
 from distnet.comm.discovery import choose_interface
+from distnet.data.history import History
 from distnet.errors import Stopped
 from distnet.nn import Module
 from distnet.storage.remote import locate
 from distnet.train.checkpoints.store import Store
+from distnet.train.config import Config
 from distnet.train.config.data_section import factory_of
 from distnet.train.config.loading import Source, load_config, preload, require_data
 from distnet.train.experiment import Experiment, prepare
@@ -22,7 +24,7 @@ from distnet.train.folder import RunFolder
 from distnet.train.inputs import inputs_of_training
 from distnet.train.listeners import Callback, Listeners
 from distnet.train.logs import logger, tell
-from distnet.train.resuming import Start, take_up
+from distnet.train.resuming import Start, history_of, take_up
 from distnet.train.run import Run
 
 
@@ -73,20 +75,26 @@ def train(
         with ranks.agreed():
             loaded = loaded or load_config(config, overrides, **given)
             require_data(loaded)
-        experiment = prepare(loaded, (), model)
-        with (
-            closing(experiment.readers),
-            _folder_of(experiment) as folder,
-            closing(Listeners(folder, list(callbacks))) as listeners,
-        ):
-            summary = _train_in(folder, experiment, listeners, started, fresh, accept_changes)
+        with _folder_of(loaded, ranks.rank) as folder:
+            store = Store(folder.checkpoints_path, f"{folder.name}/checkpoints", folder.send)
+            with ranks.agreed():
+                folder.claim(inputs_of_training(loaded))
+            fresh = fresh and not ranks.broadcast_object(folder.was_begun_by_this_job())
+            history = History() if fresh else history_of(loaded, ranks, folder, store)
+            experiment = prepare(loaded, (), model, history)
+            with (
+                closing(experiment.readers),
+                closing(Listeners(folder, list(callbacks))) as listeners,
+            ):
+                summary = _train_in(
+                    folder, store, experiment, listeners, started, fresh, accept_changes
+                )
     if summary["state"] == "stopped":
         raise Stopped(f"The run in {folder.name} is stopped at step {summary['steps']}.")
     return Result(experiment.model, folder.name, summary)
 
 
-def _folder_of(experiment: Experiment) -> RunFolder:
-    config, rank = experiment.config, experiment.ranks.rank
+def _folder_of(config: Config, rank: int) -> RunFolder:
     place = locate(config.out)
     if isinstance(place, Path):
         return RunFolder(place, rank)
@@ -97,6 +105,7 @@ def _folder_of(experiment: Experiment) -> RunFolder:
 
 def _train_in(
     folder: RunFolder,
+    store: Store,
     experiment: Experiment,
     listeners: Listeners,
     started: float,
@@ -104,10 +113,6 @@ def _train_in(
     accept_changes: bool,
 ) -> dict[str, Any]:
     ranks = experiment.ranks
-    store = Store(folder.checkpoints_path, f"{folder.name}/checkpoints", folder.send)
-    with ranks.agreed():
-        folder.claim(inputs_of_training(experiment.config))
-    fresh = fresh and not ranks.broadcast_object(folder.was_begun_by_this_job())
     run = Run(experiment, folder, store, listeners)
     start = Start() if fresh else take_up(experiment, folder, store, accept_changes)
     if start.finished:

@@ -13,6 +13,7 @@ from distnet.data.files.packing import packed_bytes, write_pack
 from distnet.errors import Refused
 from distnet.storage.outputs import check_output
 from distnet.train.config.own_data import data_section
+from distnet.train.logs import tell
 
 
 def pack(source: str, out: Path, arguments: Sequence[str]) -> Dataset:
@@ -27,6 +28,8 @@ def pack(source: str, out: Path, arguments: Sequence[str]) -> Dataset:
         if key != "workers":
             raise Refused(f"data.{key} is not stored in a packed file. Set it in the config.")
     dataset: Dataset = data.build()
+    for note in dataset.notes:
+        tell(note, rank=0)
 
     console = Console(stderr=True)
     bar = rich.progress.Progress(console=console, transient=True, disable=not console.is_terminal)

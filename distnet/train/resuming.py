@@ -4,24 +4,33 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from distnet import comm
+from distnet.data import SOURCES
+from distnet.data.history import History
 from distnet.errors import Refused
 from distnet.formats.checkpoint import Checkpoint
 from distnet.formats.imported import expected_variables
-from distnet.formats.safetensors import load_model
+from distnet.formats.safetensors import load_model, read_description
 from distnet.graph.node import Array
-from distnet.train import checksums
 from distnet.train.checkpoints.state import misfits, restore, state_of
 from distnet.train.checkpoints.store import Store
+from distnet.train.config import Config
 from distnet.train.config.changes import Change, changes_to_result, with_new_options
 from distnet.train.config.reader import read_stored_config
+from distnet.train.data_fingerprint import FIRST_ASPECTS, changes_to_data
+from distnet.train.data_history import (
+    PREPROCESSING_KEYS,
+    history_for_resuming,
+    is_held_out_by_position,
+)
 from distnet.train.experiment import Experiment
 from distnet.train.folder import RunFolder, read_object
 from distnet.train.model_fingerprint import has_changed
-from distnet.train.standing import Standing
+from distnet.train.standing import BROKEN_SAMPLE_ADVICE, Standing
 from distnet.train.tables import counted
 
 Arrays = Mapping[str, Mapping[str, Array]]
@@ -31,7 +40,9 @@ START_AFRESH = (
     "run under another name."
 )
 # After a change to one of these, earlier scores say nothing about later ones.
-SCORING = ("data", "samples", "loss", "train.tta", "train.best_by", "the model")
+SCORING = ("data", "loss", "train.tta", "train.best_by", "the model")
+# Mending a broken sample changes these.
+CONTENTS = ("data's inputs", "data's masks")
 
 
 @dataclass
@@ -50,6 +61,24 @@ class Start:
     """The summary of a run that has nothing left to do."""
 
 
+def history_of(
+    config: Config, ranks: comm.Communicator, folder: RunFolder, store: Store
+) -> History:
+    """Find how the run in ``folder`` has split and prepared its data, before that is read.
+
+    All ranks call this together, and only rank 0 looks into the folder.
+    """
+    history = History()
+    with ranks.agreed(), comm.busy("reading a checkpoint"):
+        earlier = _recorded(folder, store.peek()) if ranks.rank == 0 and folder.holds_run() else {}
+        if "samples" in earlier:
+            changed = {change.key for change in _changed_settings(config, earlier["config"])}
+            # Of a known data set, nothing carries over to other data.
+            if not ("data.name" in changed and earlier["config"]["data"].get("name") in SOURCES):
+                history = history_for_resuming(earlier, changed)
+    return ranks.broadcast_object(history)
+
+
 def take_up(experiment: Experiment, folder: RunFolder, store: Store, accept_changes: bool) -> Start:
     """Set the variables to where the run in ``folder`` stands. All ranks call this together."""
     ranks, start = experiment.ranks, Start()
@@ -65,8 +94,8 @@ def details_of(experiment: Experiment, standing: Standing) -> dict[str, Any]:
     """What a checkpoint holds beside its arrays."""
     return {
         "config": experiment.config.as_sections(),
-        "samples": checksums.training_samples(experiment.dataset),
-        "glimpse": experiment.glimpse,
+        **experiment.trained_on,
+        "description": experiment.dataset.description.as_json(),
         "model_name": experiment.model_name,
         "model_fingerprint": experiment.model_fingerprint,
         "scales_loss": experiment.scales_loss,
@@ -81,8 +110,12 @@ def _examine(
     start = Start(notes=list(store.damaged.values()))
     if checkpoint and "standing" not in checkpoint.details:
         raise Refused(f"{folder.name} holds the checkpoints of a loop of its own. {START_AFRESH}")
-    earlier = checkpoint.details if checkpoint else {"config": _written_config(folder)}
+    earlier = _recorded(folder, checkpoint)
     changes = _changes(experiment, earlier) + _model_changes(experiment, earlier)
+    if BROKEN_SAMPLE_ADVICE in summary.get("error", ""):
+        changes = [change for change in changes if change.key not in CONTENTS]
+    if checkpoint and _may_move_samples(experiment, changes):
+        raise _unknown_split(folder, changes)
 
     is_finished = summary.get("state") == "finished" and folder.model_path.exists()
     if is_finished and (damage := folder.model_damage()):
@@ -134,6 +167,21 @@ def _resume(start: Start, checkpoint: Checkpoint, changes: list[Change]) -> None
         start.standing.best, start.standing.evaluations_since_best = None, 0
 
 
+def _recorded(folder: RunFolder, checkpoint: Checkpoint | None) -> dict[str, Any]:
+    """What the run has recorded of its settings and its data, in the form of `details_of`."""
+    details = dict(checkpoint.details) if checkpoint else {"config": _written_config(folder)}
+    if "description" in details or not details.get("config"):
+        return details
+    # The first release's checkpoints lack a description, but a model of the same data has it.
+    for path in (folder.best_path, folder.model_path):
+        with suppress(Refused):
+            described = read_description(path)
+            trained_on = described.get("trained_on", {})
+            if all(details.get(key) in (None, trained_on.get(key)) for key in FIRST_ASPECTS):
+                return {**trained_on, "description": described, **details}
+    return details
+
+
 def _written_config(folder: RunFolder) -> dict[str, Any]:
     """The config of a run without a checkpoint. It is empty if that run has recorded nothing."""
     try:
@@ -152,17 +200,29 @@ def _changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]
     is_same_file = earlier.get("model_name") == experiment.model_name
     if model and sections.get("model") and (is_same_file or are_fingerprinted):
         sections["model"] = {**sections["model"], "name": model.name}
-    # A trip through JSON gives both sides the same types.
-    both = with_new_options(sections, experiment.config), experiment.config.as_sections()
-    before, now = json.loads(json.dumps(both, default=str))
-    changes = changes_to_result(before, now)
-    samples = checksums.training_samples(experiment.dataset)
+    changes = _changed_settings(experiment.config, sections)
+    if to_data := changes_to_data(earlier, experiment.trained_on):
+        return changes + to_data
     # Data is often copied to a folder of each job's own, and is then the same at another path.
-    if (earlier.get("samples"), earlier.get("glimpse")) == (samples, experiment.glimpse):
-        changes = [change for change in changes if not _is_move(change)]
-    if not changes and earlier.get("samples", samples) != samples:
-        return [Change("samples", earlier["samples"], samples)]
-    return changes
+    return [change for change in changes if not ("samples" in earlier and _is_move(change))]
+
+
+def _changed_settings(config: Config, earlier: Mapping[str, Any]) -> list[Change]:
+    # A trip through JSON gives both sides the same types.
+    both = with_new_options(earlier, config), config.as_sections()
+    before, now = json.loads(json.dumps(both, default=str))
+    return changes_to_result(before, now)
+
+
+def _may_move_samples(experiment: Experiment, changes: list[Change]) -> bool:
+    """Whether ``changes`` may put samples that were trained on into the validation part."""
+    keys = {change.key for change in changes}
+    is_same_source = keys.isdisjoint({"data.name", "data.path", "data.val", "data.groups"})
+    if is_same_source and keys & {*PREPROCESSING_KEYS, "data.patch"}:
+        # The same samples are only read in another way.
+        keys -= set(CONTENTS)
+    has_other_samples = bool(keys & {"data's samples", "data's labels", *CONTENTS})
+    return has_other_samples and is_held_out_by_position(experiment.dataset)
 
 
 def _model_changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]:
@@ -201,6 +261,17 @@ def _usable_arrays(experiment: Experiment, checkpoint: Checkpoint) -> Arrays:
     if checkpoint.details["scales_loss"] == experiment.scales_loss:
         return checkpoint.arrays
     return {**checkpoint.arrays, "scaler": {"skipped": checkpoint.arrays["scaler"]["skipped"]}}
+
+
+def _unknown_split(folder: RunFolder, changes: list[Change]) -> Refused:
+    lines = [f"The data of the run in {folder.name} has changed:"]
+    lines += [f"  {change}" for change in changes]
+    lines.append(
+        "This run knows its samples only by their positions, so it could now validate on some "
+        "that it has trained on. Restore the data, or set data.val to the path of other samples "
+        "and add --accept-changes."
+    )
+    return Refused("\n".join([*lines, START_AFRESH]))
 
 
 def _different(folder: RunFolder, changes: list[Change], misfits: list[str]) -> Refused:

@@ -22,7 +22,7 @@ from distnet.train.monitor import Monitor
 from distnet.train.progress import Progress
 from distnet.train.resuming import Start
 from distnet.train.saving import Saver, describe_model
-from distnet.train.standing import Standing
+from distnet.train.standing import BROKEN_SAMPLE_ADVICE, Standing
 from distnet.train.step import TrainingStep
 from distnet.train.summary import introduction, summary_of
 from distnet.train.tables import counted
@@ -156,10 +156,7 @@ class Run:
         self._saver.finish(step, monitor, standing)
         with ranks.agreed():
             if fault := self._bad_sample or self._batches.fault:
-                raise Failed(
-                    f"{fault}\nStep {standing.step} is saved. Once that sample is mended, the same "
-                    "command goes on from there."
-                )
+                raise Failed(f"{fault}\nStep {standing.step} is saved. {BROKEN_SAMPLE_ADVICE}")
         return is_finished
 
     def _evaluate_if_due(self, monitor: Monitor) -> None:

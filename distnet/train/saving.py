@@ -18,7 +18,6 @@ from distnet.errors import Refused
 from distnet.formats.checkpoint import Checkpoint
 from distnet.formats.safetensors import read_description, save_model
 from distnet.stderr import say
-from distnet.train import checksums
 from distnet.train.checkpoints.cadence import Cadence, Cost, Milestone, with_milestone
 from distnet.train.checkpoints.state import Snapshot, first_not_finite, snapshot, state_of
 from distnet.train.checkpoints.store import Store
@@ -251,11 +250,7 @@ def describe_model(experiment: Experiment) -> dict[str, Any]:
         "model_shape": experiment.shape,
         "model_fingerprint": experiment.model_fingerprint,
         **dataset.description.as_json(),
-        "trained_on": {
-            "count": len(dataset.train) + len(dataset.val),
-            "samples": checksums.training_samples(dataset),
-            "glimpse": experiment.glimpse,
-        },
+        "trained_on": experiment.trained_on,
     }
 
 

@@ -12,6 +12,8 @@ Evaluated = Mapping[str, Any]
 
 # The scores of which less is better.
 ERRORS = "val_loss", "val_mae", "val_rmse"
+BROKEN_SAMPLE_ADVICE = "Once that sample is mended, the same command goes on from there."
+"""Ends the error of a run that has stopped at a broken sample. The next job looks for it."""
 
 
 @dataclass

@@ -13,8 +13,8 @@ from distnet.comm.meetings import listed
 from distnet.data import Dataset
 from distnet.errors import Refused
 from distnet.nn import Module
-from distnet.train import checksums
 from distnet.train.config import Config
+from distnet.train.data_fingerprint import ASPECTS, all_in_memory
 
 # Hosts may keep files in different places. What is in them is compared instead.
 PLACES = {"out", "data.path", "data.val", "data.workers", "model.weights"}
@@ -26,6 +26,7 @@ def require_uniform(
     config: Config,
     device: str,
     dataset: Dataset,
+    fingerprint: Mapping[str, Any],
     model: Module,
     model_name: str,
 ) -> None:
@@ -36,7 +37,8 @@ def require_uniform(
     own = {"the distnet version": distnet.__version__}
     own |= {key: str(value) for key, value in settings.items() if key not in PLACES}
     own |= {"model.name": model_name, "device": device}
-    own |= {"the data": checksums.all_in_memory(dataset)}
+    own |= {"the data": all_in_memory(dataset)}
+    own |= {f"the fingerprint of the data's {aspect}": fingerprint[aspect] for aspect in ASPECTS}
     own |= {f"the shape of {name}": str(x.shape) for name, x in model.variables().items()}
     first = ranks.broadcast_object(own)
     keys = dict.fromkeys([*first, *own])

@@ -18,6 +18,10 @@ Classes = Sequence[str] | Mapping[Any, str]
 NUMBER = re.compile(r"-?\d+|#[0-9a-f]{6}")
 
 
+class UnknownLabel(Refused):
+    """A label for which the model has no output."""
+
+
 @dataclass(frozen=True)
 class Coding:
     """A model's outputs, in order."""
@@ -109,7 +113,7 @@ class Coding:
         return flags
 
     def unseen(self, place: str, label: str) -> Refused:
-        return Refused(
+        return UnknownLabel(
             f"{place} has the label {label!r}, which training does not have. "
             f"Its classes are {listed(self.names)}."
         )

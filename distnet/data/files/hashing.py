@@ -35,15 +35,16 @@ def scrambled(numbers: Array) -> Array:
 
 
 def hash_texts(texts: Iterable[object]) -> Array:
-    cells = list(map(str, texts))
-    hashes = {text: _digest(text.encode(errors="surrogatepass")) for text in set(cells)}
-    return np.fromiter(map(hashes.__getitem__, cells), np.uint64, len(cells))
+    encoded = (str(text).encode(errors="surrogatepass") for text in texts)
+    return np.frombuffer(b"".join([hashlib.sha256(x).digest()[:8] for x in encoded]), "<u8")
 
 
 def hash_column(values: Array) -> Array:
     """A hash of each cell. Fractions count to FP32's precision, as they do for a model."""
     if values.dtype.kind not in "biuf":
-        return hash_texts(values.tolist())
+        cells = values.tolist()
+        places = {cell: place for place, cell in enumerate(set(cells))}
+        return hash_texts(places)[np.fromiter(map(places.__getitem__, cells), np.int64)]
     numbers = values.astype(np.float64)
     with np.errstate(over="ignore"):
         numbers = np.where(numbers == np.rint(numbers), numbers, numbers.astype(np.float32))

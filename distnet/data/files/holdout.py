@@ -63,10 +63,10 @@ def hold_out(
     return held_out
 
 
-def joined_groups(keys: Array, groups: Array | None) -> Array:
-    """A number for each sample, which it shares with its copies and with all in their groups."""
+def joined_groups(keys: Array, groups: Array | None) -> Array | None:
+    """Number samples alike that are copies or share a group. With neither, this gives None."""
     if groups is None:
-        return keys
+        return keys if (np.diff(np.sort(keys)) == 0).any() else None
     groups = _numbered(groups)
     order = np.argsort(keys, kind="stable")
     first, second = groups[order[:-1]], groups[order[1:]]

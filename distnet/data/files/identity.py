@@ -16,7 +16,6 @@ from distnet.data.files.hashing import (
     mixed,
     scrambled,
 )
-from distnet.data.files.locations import stem_and_suffix
 from distnet.data.files.source import Recipe, Source
 from distnet.data.files.statistics import MOST_SAMPLES, survey
 from distnet.data.history import Method, SplitRecord, no_keys
@@ -92,10 +91,10 @@ def as_keys(hashes: Array) -> Array:
 
 def are_quick_to_hash(files: Sequence[Sequence[str]]) -> bool:
     """Whether files are few, small and near enough to be read at each start."""
-    paths = [path for some in files for path in some]
-    if len(paths) > MAX_HASHED_FILES or any(map(is_url, paths)):
+    if sum(map(len, files)) > MAX_HASHED_FILES:
         return False
-    return sum(map(bytes_to_hash, paths)) <= MAX_HASHED_BYTES
+    paths = [path for some in files for path in some]
+    return not any(map(is_url, paths)) and sum(map(bytes_to_hash, paths)) <= MAX_HASHED_BYTES
 
 
 def is_quick_to_hash(source: Source, samples: Samples) -> bool:
@@ -121,7 +120,8 @@ def is_random(samples: Samples) -> bool:
 
 
 def _of_files(files: Sequence[Sequence[str]], method: Method | None, strata: Array) -> Identities:
-    stems = [stem_and_suffix(some[0].partition("?")[0])[0] for some in files]
+    # A URL's query may hold a token, and a file may be saved again in another format.
+    stems = [some[0].partition("?")[0].removesuffix(".gz").rpartition(".")[0] for some in files]
     root = posixpath.commonprefix(stems).rpartition("/")[0]
     paths = as_keys(hash_texts(stem.removeprefix(root) for stem in stems))
     # A file keeps its last name when it is moved to another class's folder.
@@ -174,7 +174,7 @@ def _could_be_ids(values: Array) -> bool:
 
 def _method_for(hashes: Array, columns: Callable[[], Iterable[Array]] | None = None) -> Method:
     """Whether equal inputs are copies of one sample, or different samples that look the same."""
-    distinct = len(np.unique(hashes))
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(hashes)))
     if distinct == len(hashes):
         return "content"
     if distinct < MIN_DISTINCT_INPUTS and 2 * distinct <= len(hashes):

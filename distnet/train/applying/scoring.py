@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
@@ -12,12 +13,15 @@ from distnet import comm
 from distnet.data import Dataset
 from distnet.data.description import Description
 from distnet.data.files.source import listed
+from distnet.data.files.splitting import SAME_DATA, SCORE_ALL
+from distnet.data.history import History
 from distnet.data.samples import as_samples
 from distnet.errors import Refused
-from distnet.train import checksums
 from distnet.train.applying.settings import config_of, predictor_for, window_of
 from distnet.train.config import Config
 from distnet.train.config.data_section import FILES, Data
+from distnet.train.data_fingerprint import changes_to_data, fingerprint_of
+from distnet.train.data_history import history_in, is_held_out_by_position
 from distnet.train.evaluation import Evaluation, Scores
 from distnet.train.experiment import refusing_bad_shapes
 from distnet.train.fitting import fitted, with_patches
@@ -28,10 +32,6 @@ from distnet.train.saved import Saved, open_model
 from distnet.train.tables import score_text, table
 
 MOST_CLASSES_SHOWN = 30
-SAME_DATA = (
-    "This is a copy of the run's data, so only its validation part is scored. To score the "
-    "training samples too, add data.val=1."
-)
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,10 @@ def _labelled_data(saved: Saved, config: Config) -> Dataset:
         dataset = data.build()
         _check_fit(config, dataset, known)
         dataset = replace(dataset, description=replace(known, shape=dataset.shape))
-    elif data.options["val"] is None:
-        dataset = _unseen_samples(saved, data)
     else:
-        dataset = data.build(known)
+        dataset = _untrained_samples(saved, data)
+    for note in dataset.notes:
+        tell(note, comm.world().rank)
     if not len(dataset.val):
         raise Refused(f"{dataset.name} has no validation samples.")
     return with_patches(config, dataset, window_of(saved, dataset.shape))
@@ -123,32 +123,66 @@ def _check_fit(config: Config, dataset: Dataset, known: Description) -> None:
         config.refuse("data.name", f"{dataset.name} has the classes {theirs}; the model, {own}.")
 
 
-def _unseen_samples(saved: Saved, data: Data) -> Dataset:
-    """All of ``data`` is the validation part, unless it is the run's own data or a copy of it."""
-    known, own, path = saved.description, _divided_data_of(saved), data.options["path"]
-    # Naming a path has dropped the run's other keys, some of which decide what is held out.
-    given = {key: value for key, value in data.options.items() if value is not None}
-    if own and own.options["path"] == path:
-        return _with_options(own, given).build(known)
-    whole = _with_options(data, {"val": 1.0}).build(known)
-    if own and len(whole.val) == saved.trained_on.get("count"):
-        with suppress(Refused):
-            divided = _with_options(own, given).build(known)
-            found = checksums.training_samples(divided), checksums.glimpse(divided)
-            if found == (saved.trained_on.get("samples"), saved.trained_on.get("glimpse")):
-                tell(SAME_DATA, comm.world().rank)
-                return divided
+def _untrained_samples(saved: Saved, data: Data) -> Dataset:
+    """Read ``data`` with a validation part of which the model has trained on no sample.
+
+    That is the run's own validation part, or else all other samples of the files.
+    """
+    known, own, val = saved.description, _data_of(saved), data.options["val"]
+    if val == 1:
+        return data.build(known)
+    is_own = own is not None and own.options["path"] == data.options["path"]
+    history = replace(_history_of(saved), is_own_data=is_own)
+    if val is None and not (own and is_own):
+        return _other_data(saved, data, own, history)
+    if own and val is None:
+        if isinstance(own.options["val"], str | list):
+            raise Refused(f"These are the samples that {saved.name} was trained on. {SCORE_ALL}")
+        data = _with_keys_of(own, data)
+    dataset = data.read(history, known)
+    if is_own and is_held_out_by_position(dataset) and _has_changed(saved, dataset):
+        raise Refused(
+            f"The data of {saved.name} has changed, and that run knows its samples only by their "
+            "positions, so it cannot tell which it has trained on. Restore the data, or set "
+            f"data.path to other samples. {SCORE_ALL}"
+        )
+    return dataset
+
+
+def _other_data(saved: Saved, data: Data, own: Data | None, history: History) -> Dataset:
+    known = saved.description
+    whole = replace(data, options=data.options | {"val": 1.0}).read(history, known)
+    has_hashes = history.record is not None and history.record.method != "position"
+    if has_hashes or own is None or len(whole.val) != saved.trained_on.get("count"):
+        return whole
+    # Without the samples' hashes, only an exact copy of the run's data is recognised.
+    with suppress(Refused):
+        divided = _with_keys_of(own, data).read(history, known)
+        if not _has_changed(saved, divided):
+            return replace(divided, notes=(SAME_DATA,))
     return whole
 
 
-def _divided_data_of(saved: Saved) -> Data | None:
-    """The run's ``data`` section, if it held out a part of the files that it trained on."""
+def _history_of(saved: Saved) -> History:
+    try:
+        return history_in(saved.trained_on) if saved.trained_on else History()
+    except (KeyError, TypeError, ValueError, zlib.error) as error:
+        raise Refused(f"{saved.name} is damaged: its record of samples cannot be read.") from error
+
+
+def _has_changed(saved: Saved, dataset: Dataset) -> bool:
+    return bool(changes_to_data(saved.trained_on, fingerprint_of(dataset)))
+
+
+def _data_of(saved: Saved) -> Data | None:
+    """The ``data`` section of the model's run, if that trained on files."""
     with suppress(Refused):
         data = config_of(saved, ()).data
-        if data.name == FILES and not isinstance(data.options["val"], str | list):
-            return data
+        return data if data.name == FILES else None
     return None
 
 
-def _with_options(data: Data, options: dict[str, Any]) -> Data:
-    return replace(data, options=data.options | options)
+def _with_keys_of(own: Data, data: Data) -> Data:
+    """Naming a path drops the run's ``own`` other keys, some of which decide what is held out."""
+    given = {key: value for key, value in data.options.items() if value is not None}
+    return replace(own, options=own.options | given)

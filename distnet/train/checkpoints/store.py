@@ -32,6 +32,7 @@ class Store:
         self.send = send
         self.damaged: dict[int, str] = {}
         """A report on each damaged checkpoint that has been met, by its step."""
+        self._peeked: Checkpoint | None = None
 
     def path_of(self, step: int) -> Path:
         return self.folder / f"step-{step:08d}.h5"
@@ -45,8 +46,16 @@ class Store:
         names = (NAME.fullmatch(path.name) for path in self.folder.glob("step-*.h5"))
         return sorted({int(name[1]) for name in names if name} - set(self.damaged), reverse=True)
 
+    def peek(self) -> Checkpoint | None:
+        """As `newest`, whose next call gives the same checkpoint without reading it again."""
+        self._peeked = self.newest()
+        return self._peeked
+
     def newest(self) -> Checkpoint | None:
         """The newest sound checkpoint. Those that it passes over are added to ``damaged``."""
+        peeked, self._peeked = self._peeked, None
+        if peeked:
+            return peeked
         for step in self.steps():
             try:
                 return read_checkpoint(self.path_of(step))

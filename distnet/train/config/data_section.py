@@ -11,7 +11,8 @@ from pydantic_core import to_jsonable_python
 from distnet.backends import allowed_cores
 from distnet.comm.lifetime import core_sharers
 from distnet.data import AUGMENTATIONS, SOURCES, Dataset
-from distnet.data.description import Target
+from distnet.data.description import Description, Target
+from distnet.data.history import VERSION, History
 from distnet.spelling import nearest
 from distnet.train.config.components import (
     Component,
@@ -70,6 +71,15 @@ class Data(Component):
     augment: tuple[Component, ...] = ()
     feeding: Feeding = field(default_factory=Feeding)
 
+    @property
+    def is_users(self) -> bool:
+        """Whether this is a user's own data, which distnet splits and learns from."""
+        return self.name in (FILES, OBJECT)
+
+    def read(self, history: History, known: Description | None = None) -> Dataset:
+        """Read the data for a run with this ``history``, or to score the model of ``known``."""
+        return self.build(known, history.version, history) if self.is_users else self.build()
+
     def as_section(self) -> dict[str, Any]:
         section = super().as_section()
         if self.name == FILES:
@@ -85,6 +95,10 @@ def factory_of(data: Any) -> Factory | None:
     """For a caller's `Dataset`, object of pairs, or tuple of a training and a validation one."""
 
     def factory(
+        known: Description | None = None,
+        version: int = VERSION,
+        history: History | None = None,
+        /,
         *,
         val: float = 0.1,
         target: Target | None = None,
@@ -96,7 +110,10 @@ def factory_of(data: Any) -> Factory | None:
         if isinstance(data, Dataset):
             return data
         train, held_out = data if isinstance(data, tuple) and len(data) == 2 else (data, val)
-        return from_objects(train, held_out, target=target, channels=channels)
+        options: dict[str, Any] = {"target": target, "channels": channels}
+        return from_objects(
+            train, held_out, **options, known=known, version=version, history=history
+        )
 
     return None if data is None else factory
 

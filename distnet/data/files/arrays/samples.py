@@ -10,7 +10,7 @@ from distnet.data.files.arrays.stored import Stored
 from distnet.data.files.arrays.values import as_input, check_size, input_type
 from distnet.data.files.locations import reading
 from distnet.data.files.masks import plain_mask
-from distnet.data.samples import Samples, Window, run_length_for
+from distnet.data.samples import LONGEST_RUN, Samples, Window, run_length_for
 from distnet.graph.node import Array
 from distnet.urls import is_url
 
@@ -40,13 +40,18 @@ class StoredInputs(Samples):
         return as_input(self._read(row, window), self.dtype, self._position(row))
 
     def read_run(self, rows: Sequence[int], out: Array) -> None:
+        if (
+            self._is_stack
+            and isinstance(rows, range)
+            and rows.step == 1
+            and len(rows) > LONGEST_RUN
+        ):
+            with reading(self._label):
+                if self._read_range(rows, out):
+                    return
         if self._is_direct and out.dtype == self._stored.dtype == self.dtype:
             with reading(self._label):
                 if self._shelf.read_rows(self._stored, rows, out) and self._is_finite(out):
-                    return
-        if self._is_stack and isinstance(rows, range) and rows.step == 1 and len(rows) > 1:
-            with reading(self._label):
-                if self._read_range(rows, out):
                     return
         # This also finds the row that is at fault.
         super().read_run(rows, out)
