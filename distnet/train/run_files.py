@@ -38,10 +38,12 @@ def files_of_run(folder: Path) -> list[Path]:
 
 def check_run_folder(folder: Path, name: Place, inputs: Iterable[Place]) -> None:
     """Refuse a ``folder`` in which a job would replace an input, or what no run has written."""
-    files, inputs, is_run = files_of_run(folder), list(inputs), _is_run(folder)
-    for file in files:
+    # Where ``folder`` is a copy of one that a launcher keeps, inputs name the original.
+    original, inputs = name if isinstance(name, Path) else folder, list(inputs)
+    for file in files_of_run(original):
         if is_among(file, inputs, in_folders=False):
-            raise replaces_input(f"{name}/{file.relative_to(folder)}")
+            raise replaces_input(file)
+    files, is_run = files_of_run(folder), _is_run(folder)
     _refuse_foreign(folder, name, [file for file in files if not _is_own(file, is_run)], "out=PATH")
 
 

@@ -93,6 +93,8 @@ def _open_run(
     folder: RunFolder, name: str, best: bool, model: Module | None, factory: str | None
 ) -> Saved:
     found = model_in(folder, name, best=best)
+    if found.path == folder.model_path and (damage := folder.model_damage()):
+        raise Refused(f"{damage} The command that trained the run writes it again.")
     for note in found.notes:
         tell(note, announced_rank())
     config_path = folder.config_path if folder.config_path.exists() else None
@@ -104,6 +106,7 @@ def _copy_of_run(url: str, best: bool) -> RunFolder:
     scratch = Scratch()
     atexit.register(scratch.close)
     folder, remote = RunFolder(scratch.path), Bucket(url)
+    folder.name = url
     try:
         present = remote.names("")
         summary = folder.summary_path.name

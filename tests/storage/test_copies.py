@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 from distnet.errors import Refused
 from distnet.storage.copies import local_copy
@@ -32,3 +33,17 @@ def test_a_download_removes_what_a_killed_one_has_left(source):
     source.write_bytes(b"the second")
     assert local_copy(f"local://{source}").read_bytes() == b"the second"
     assert not left.exists()
+
+
+def test_a_download_that_breaks_is_tried_again(source, monkeypatch, capsys):
+    get_file, faults = LocalFileSystem.get_file, [ConnectionResetError("reset")] * 2
+
+    def flaky(*arguments, **options):
+        if faults:
+            raise faults.pop()
+        get_file(*arguments, **options)
+
+    monkeypatch.setattr(LocalFileSystem, "get_file", flaky)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    assert local_copy(f"local://{source}").read_bytes() == b"first"
+    assert capsys.readouterr().err.count("Trying again") == 2

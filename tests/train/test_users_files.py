@@ -12,7 +12,9 @@ from safetensors.numpy import save_file
 import distnet as dn
 from distnet.cli import app
 from distnet.cli.ending import exit_code
+from distnet.storage.keeper import keep_folders
 from distnet.storage.outputs import check_output
+from distnet.storage.remote import KEEPER_VARIABLE
 from tests.train.conftest import contents
 
 JOB = "model: mlp\ndata: {path: data/}\ntrain: {steps: 2, batch_size: 16}\ndevice: cpu\nout: run\n"
@@ -97,6 +99,16 @@ def test_what_a_user_has_put_in_the_place_of_a_runs_file_stays(refused):
 def test_a_job_never_replaces_the_weights_that_it_starts_from(refused, weights):
     Path("link.safetensors").symlink_to("run/model.safetensors")
     assert "starts from run/" in refused(f"train job.yaml model.weights={weights} --fresh")
+
+
+def test_a_folder_that_a_launcher_keeps_is_held_to_the_same_rule(refused, project, monkeypatch):
+    monkeypatch.setenv(
+        KEEPER_VARIABLE, keep_folders("127.0.0.1", project.joinpath)[KEEPER_VARIABLE]
+    )
+    assert "starts from" in refused("train job.yaml model.weights=run --fresh")
+    Path("run/notes.txt").touch()
+    run("train job.yaml --fresh")
+    assert Path("run/notes.txt").exists() and Path("run.old-1/model.safetensors").exists()
 
 
 def test_a_runs_config_resumes_it_but_a_users_notes_in_it_are_not_lost(refused):
@@ -217,10 +229,11 @@ def test_a_file_that_a_list_names_is_an_input(project):
 
 
 @pytest.mark.parametrize("damage", [lambda x: x[:100], lambda x: x[:-1] + bytes([x[-1] ^ 1])])
-def test_a_damaged_final_model_is_made_again_from_the_checkpoint(project, damage):
+def test_a_damaged_final_model_is_made_again_from_the_checkpoint(refused, damage):
     model = Path("run/model.safetensors")
     sound = model.read_bytes()
     model.write_bytes(damage(sound))
+    assert "writes it again" in refused("eval run")
     assert dn.train("job.yaml").summary["state"] == "finished"
     assert model.read_bytes() == sound
     assert Path("run/model.safetensors.damaged-1").read_bytes() == damage(sound)

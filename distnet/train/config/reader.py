@@ -143,7 +143,8 @@ def _refuse_oversized(content: bytes, origin_at: Callable[[int], Origin]) -> Non
         if len(enclosing) + extent.depth > MAX_DEPTH:
             problem = f"values are nested over {MAX_DEPTH} deep, which is the limit"
         if problem:
-            raise Refused(f"{origin_at(event.start_mark.line + 1).place}: {problem}.")
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            raise Refused(f"{origin_at(line).place}: {problem}.")
         if isinstance(event, yaml.CollectionStartEvent):
             enclosing.append(extent)
         else:
