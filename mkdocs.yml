@@ -20,6 +20,7 @@ nav:
   - Tutorial: tutorial.md
   - Data:
       - Your own data: data.md
+      - The validation part: validation.md
       - Targets and predictions: targets.md
       - Augmentation: augmentation.md
       - Reports: reports.md
