@@ -187,7 +187,7 @@ def _assemble(
         check_host_memory(config, ranks, device, model)
     pretrained = _load_weights(config, model, shape)
     notes = pretrained.notes + match_colours(model, as_samples(dataset.train.inputs), shape)
-    dataset = normalized_for(model, pretrained, config, dataset)
+    dataset = normalized_for(model, pretrained, config, dataset, history.version)
     _freeze(config, model)
     try:
         optimizer = config.optimizer.build(model.parameters(), config.schedule.build(total_steps))

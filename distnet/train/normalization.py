@@ -24,9 +24,11 @@ KEYS = "mean", "std"
 
 
 def normalized_for(
-    model: Module, pretrained: Pretrained, config: Config, dataset: Dataset
+    model: Module, pretrained: Pretrained, config: Config, dataset: Dataset, version: int
 ) -> Dataset:
-    """``dataset`` with the statistics that apply to it."""
+    """``dataset`` with the statistics that apply to it under the rules of ``version``."""
+    if version == 1 and isinstance(model, ImportedModel):
+        model.integer_inputs = {}
     found = _of_weights(pretrained, dataset) | _of_network(model, config, dataset)
     found |= {key: x for key in KEYS if (x := getattr(config.data.feeding, key)) is not None}
     for key in found.keys() & KEYS:

@@ -83,13 +83,14 @@ def assess(
             saved = open_model(source, best=best, factory=factory)
             config = config_of(saved, overrides)
             dataset = _labelled_data(saved, config)
-            for note in match_colours(saved.model, as_samples(dataset.val.inputs), dataset.shape):
-                tell(note, ranks.rank)
             config = fitted(config, dataset.description)
             dataset = with_one_ignored_label(config.loss, dataset)
             share = math.ceil(len(dataset.val) / ranks.size)
             predictor = predictor_for(saved, config, dataset.description, share)
             with refusing_bad_shapes(config):
+                inputs = as_samples(dataset.val.inputs)
+                for note in match_colours(saved.model, inputs, predictor.shape):
+                    tell(note, ranks.rank)
                 evaluation = Evaluation(predictor, dataset.val, config.loss, ranks)
         with closing(predictor.readers):
             scores = evaluation.run()
