@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from distnet.tensor.grad import sum_gradients, value_and_grad
     from distnet.tensor.jit import jit
     from distnet.tensor.placement import Placement
+    from distnet.tensor.scan import scan
     from distnet.tensor.tensor import Tensor, tensor
     from distnet.tensor.variable import Parameter, Variable
     from distnet.train.checkpoints.own_loop import Checkpoints
@@ -50,6 +51,7 @@ __all__ = [
     "nn",
     "optim",
     "save_weights",
+    "scan",
     "sum_gradients",
     "tensor",
     "train",
@@ -76,6 +78,7 @@ _HOMES = {
     "jit": "tensor.jit",
     "load_weights": "train.pretrained",
     "save_weights": "train.pretrained",
+    "scan": "tensor.scan",
     "sum_gradients": "tensor.grad",
     "tensor": "tensor.tensor",
     "train": "train.loop",

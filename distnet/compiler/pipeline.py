@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distnet.compiler.fusion import collective_order, fuse
 from distnet.compiler.layout import Layout
+from distnet.compiler.loops import with_loops_repeated
 from distnet.compiler.lowering import Lowerer
 from distnet.compiler.memory import place_blocks
 from distnet.compiler.moments import by_way_of_moments
@@ -27,10 +29,14 @@ from distnet.graph.pointwise import Map
 ALWAYS_SMALL = 2**16
 
 
-def make_plan(reads: Mapping[Node, Any], writes: Mapping[Any, Node], target: Target) -> Plan:
+def make_plan(
+    reads: Mapping[Node, Any], writes: Mapping[Any, Node], target: Target, is_body: bool = False
+) -> Plan:
     """The plan that stores each node of ``writes`` in its buffer, given the inputs' buffers."""
     writes = {buffer: node for buffer, node in writes.items() if node.size}
-    rewriter = Rewriter(target, by_way_of_moments(ancestors(writes.values()), target))
+    forms = by_way_of_moments(ancestors(writes.values()), target)
+    plan_body = functools.partial(make_plan, target=target, is_body=True)
+    rewriter = Rewriter(target, forms, plan_body, is_body)
     buffers: dict[Node, Any] = {}
     for buffer, value in zip(writes, rewriter.rebuild(list(writes.values())), strict=True):
         with scoped(value.scope):
@@ -53,7 +59,7 @@ def make_plan(reads: Mapping[Node, Any], writes: Mapping[Any, Node], target: Tar
     launches = [_launch(turn, kernels, layout) for turn in turns]
     for launch, turn in zip(launches, turns, strict=True):
         launch.waits = {numbers[need] for task in turn.tasks for need in task.needs}
-    return place_blocks(launches)
+    return with_loops_repeated(place_blocks(launches))
 
 
 def _lower(

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from distnet.compiler.loops import Planner, loop_call
 from distnet.compiler.patterns import is_join, is_long_reduction
 from distnet.compiler.target import Call, Target
 from distnet.graph.collectives import Collective
 from distnet.graph.generators import constant
+from distnet.graph.loop import Loop
 from distnet.graph.matmul import Matmul
 from distnet.graph.movement import Concatenate, Slice
 from distnet.graph.node import Node, Op, ancestors, scoped
@@ -19,8 +21,19 @@ from distnet.graph.reduction import Reduce
 class Rewriter:
     """Rebuilds a graph so that each node is either claimed or known to the kernel generator."""
 
-    def __init__(self, target: Target, forms: Mapping[Node, Node] | None = None) -> None:
-        """``forms`` are other ways to compute some nodes, which are to be used instead."""
+    def __init__(
+        self,
+        target: Target,
+        forms: Mapping[Node, Node] | None = None,
+        plan_body: Planner | None = None,
+        is_body: bool = False,
+    ) -> None:
+        """``forms`` are other ways to compute some nodes, which are to be used instead.
+
+        Without ``plan_body``, loops are unrolled. ``is_body`` says that the graph is a loop's.
+        """
+        self._plan_body = plan_body
+        self._is_body = is_body
         self.calls: dict[Node, Call] = {}
         self.rebuilt: dict[Node, Node] = {}
         self._target = target
@@ -66,13 +79,17 @@ class Rewriter:
             return constant(0, node.shape, node.dtype)
         if better := op.simplify(*node.inputs) or _whole_piece(node) or target.rewrite(node):
             return better
+        if isinstance(op, Loop) and self._plan_body:
+            self.calls[node] = loop_call(op, self._plan_body)
+            return None
         if call := target.claim(node):
             self.calls[node] = call
             return None
         if isinstance(op, Matmul):
             return op.as_sum(*node.inputs)
-        if isinstance(op, Reduce) and not op.is_ordered and is_after_collective:
+        if isinstance(op, Reduce) and not op.is_ordered and (is_after_collective or self._is_body):
             # Each rank takes this sum for itself, and replicas drift apart if they round it apart.
+            # In a loop, memory for atomic sums would not be cleared between steps.
             return replace(op, is_ordered=True)(*node.inputs)
         if isinstance(op, Reduce) and op.parts == 1 and is_long_reduction(node):
             parts = target.parts(node)

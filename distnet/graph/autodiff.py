@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from distnet.graph.generators import constant
 from distnet.graph.node import Node, Scope, ancestors, scoped
 
 
-def gradients(output: Node, seed: Node, sources: Sequence[Node]) -> list[Node]:
-    """The gradient of ``sum(output * seed)`` for each of ``sources``; zero where it has none."""
-    nodes = ancestors([output])
+def gradients(
+    output: Node, seed: Node, sources: Sequence[Node], leaves: Container[Node] = ()
+) -> list[Node]:
+    """The gradient of ``sum(output * seed)`` for each of ``sources``; zero where it has none.
+
+    No gradient passes through ``leaves`` to what they are computed from.
+    """
+    nodes = ancestors([output], leaves)
     affected = set(sources)
     for node in nodes:
         if node.dtype.is_float and not affected.isdisjoint(node.inputs):

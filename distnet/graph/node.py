@@ -118,8 +118,15 @@ class Input(Op):
     """A value that lives outside the graph."""
 
 
+@dataclass(frozen=True)
+class Placeholder(Input):
+    """An input that has no value yet. Its number keeps it from being merged with another."""
+
+    number: int
+
+
 def input_node(shape: Shape, dtype: DType) -> Node:
-    return Node(Input(), (), shape, dtype)
+    return Node(Placeholder(next(_serials)), (), shape, dtype)
 
 
 def ancestors(outputs: Iterable[Node], *known: Container[Node]) -> list[Node]:

@@ -31,6 +31,7 @@ from distnet.nn.products import (
     Linear,
 )
 from distnet.nn.quantizers import FixedPointQuantize, InqQuantize, Pow2Quantize, QuantizedWeight
+from distnet.nn.recurrent import GRU, LSTM
 from distnet.nn.rewiring import cut, replace
 from distnet.nn.sequences import Embedding, MultiHeadAttention
 from distnet.nn.stateless import (
@@ -51,6 +52,8 @@ from distnet.nn.whitening import Whiten
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
     "SELU",
     "AdaptiveAvgPool",
     "AdaptiveMaxPool",

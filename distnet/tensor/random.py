@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -122,7 +125,33 @@ def _is_compiled_training(trace: Trace) -> Node:
     return trace.notes[_is_compiled_training]
 
 
-def _key() -> Node:
+class LoopDraws:
+    """The draws inside a loop, which all follow from one draw outside it and the loop's step."""
+
+    def __init__(self) -> None:
+        self._enclosing = _loop.get()
+        self._key: Node | None = None
+
+    @contextmanager
+    def at_step(self, number: Node) -> Iterator[None]:
+        self._number, self._count = number, 0
+        token = _loop.set(self)
+        try:
+            yield
+        finally:
+            _loop.reset(token)
+
+    def next_key(self) -> Node:
+        if self._key is None:
+            self._key = self._enclosing.next_key() if self._enclosing else _next_key()
+        self._count += 1
+        return apply("hash", apply("hash", self._key, self._count), self._number)
+
+
+_loop: ContextVar[LoopDraws | None] = ContextVar("loop", default=None)
+
+
+def _next_key() -> Node:
     settings = context()
     given = None if settings.step is None else settings.step.node
     step = constant(0, (), DType.int32) if given is None else cast(given, DType.int32)
@@ -146,7 +175,8 @@ def _layout_of_new(shape: Shape, per_sample: bool) -> Layout:
 
 
 def _bits(shape: Shape, layout: Layout) -> Node:
-    settings, size, key = context(), math.prod(shape), _key()
+    settings, size, loop = context(), math.prod(shape), _loop.get()
+    key = loop.next_key() if loop else _next_key()
     if not layout.outer or not size:
         return reshape(apply("hash", key, Iota(size)()), shape)
 

@@ -51,6 +51,12 @@ def mark_as_data(node: Node) -> None:
         trace.notes.setdefault(mark_as_data, set()).add(node)
 
 
+def pin_layout(node: Node, count: int, layout: Layout) -> None:
+    """Say where the samples lie in ``node``, whose operation hides that."""
+    if (trace := active_trace.get()) is not None:
+        trace.notes.setdefault((layout_of, count), {})[node] = layout
+
+
 def layout_of(x: Node, count: int) -> Layout:
     """Follow a rank's ``count`` samples from the step's inputs to ``x``."""
     trace = active_trace.get()

@@ -66,6 +66,7 @@ class Trace:
         """What other modules remember for the length of this trace, each under its own key."""
         self._undo = _eager_undo if eager else {}
         self._provisional_depth = 0
+        self._why_read_only: str | None = None
 
     def read(self, storage: Storage) -> Node | None:
         """A variable's present value, or None if that is still the one in memory."""
@@ -101,6 +102,15 @@ class Trace:
             yield
         finally:
             self._provisional_depth -= 1
+
+    @contextmanager
+    def read_only(self, advice: str) -> Iterator[None]:
+        """Refuse assignments inside, with ``advice``."""
+        earlier, self._why_read_only = self._why_read_only, advice
+        try:
+            yield
+        finally:
+            self._why_read_only = earlier
 
     def keep_if(self, condition: Node) -> None:
         """Take back the provisional writes since the last update, unless ``condition`` holds."""
@@ -141,6 +151,8 @@ class Trace:
             self.settle_averages()
 
     def _remember(self, storage: Storage) -> None:
+        if self._why_read_only:
+            raise TypeError(f"A variable cannot be changed here. {self._why_read_only}")
         if not self._provisional_depth:
             self._undo.pop(storage, None)
         elif storage not in self._undo:

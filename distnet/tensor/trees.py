@@ -26,3 +26,19 @@ def with_leaves(tree: Any, replacements: list[Any]) -> Any:
     """``tree`` with its leaves replaced, in order."""
     remaining = iter(replacements)
     return map_leaves(lambda _: next(remaining), tree)
+
+
+def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
+    """As `map_leaves`, for a tree in which None stands for nothing."""
+    return map_leaves(lambda leaf: None if leaf is None else function(leaf), tree)
+
+
+def tensors(tree: Any) -> list[Any]:
+    """The leaves that are not None."""
+    return [leaf for leaf in leaves(tree) if leaf is not None]
+
+
+def with_tensors(tree: Any, replacements: list[Any]) -> Any:
+    """``tree`` with its `tensors` replaced, in order."""
+    remaining = iter(replacements)
+    return map_tensors(lambda _: next(remaining), tree)

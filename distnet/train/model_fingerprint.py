@@ -29,7 +29,8 @@ from distnet.formats.dry_run import placeholder
 from distnet.formats.imported import ImportedModel
 from distnet.formats.networks import declared_input, is_network
 from distnet.graph.custom import CustomGradient
-from distnet.graph.node import Node, Shape, ancestors, input_node
+from distnet.graph.loop import Body
+from distnet.graph.node import Node, Placeholder, Shape, ancestors, input_node
 from distnet.nn import Module
 from distnet.optim.multipliers import multiplied
 from distnet.tensor import trees
@@ -124,6 +125,14 @@ def _custom_gradients(node: Node) -> list[Node]:
 
 def _described(value: Any) -> Any:
     """An operation or one of its settings, as plain values that are the same in every process."""
+    if isinstance(value, Placeholder):
+        return "Input"
+    if isinstance(value, Body):
+        nodes = [*value.arguments, *ancestors(value.results, set(value.arguments))]
+        numbers = {node: number for number, node in enumerate(nodes)}
+        inner = nodes[len(value.arguments) :]
+        steps = [(_described(node.op), [numbers[x] for x in node.inputs]) for node in inner]
+        return steps, [numbers[node] for node in value.results]
     if dataclasses.is_dataclass(value):
         settings = (getattr(value, field.name) for field in dataclasses.fields(value))
         return type(value).__name__, *map(_described, settings)

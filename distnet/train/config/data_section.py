@@ -1,5 +1,6 @@
 """The ``data`` section of a config."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from distnet.comm.lifetime import core_sharers
 from distnet.data import AUGMENTATIONS, SOURCES, Dataset
 from distnet.data.description import Description, Target
 from distnet.data.history import VERSION, History
+from distnet.data.stalls import unless_stalled
 from distnet.spelling import nearest
 from distnet.train.config.components import (
     Component,
@@ -79,6 +81,10 @@ class Data(Component):
     def read(self, history: History, known: Description | None = None) -> Dataset:
         """Read the data for a run with this ``history``, or to score the model of ``known``."""
         return self.build(known, history.version, history) if self.is_users else self.build()
+
+    def build(self, *positional: Any) -> Dataset:
+        """Open the data set. This raises `Failed` if that stalls."""
+        return unless_stalled(functools.partial(super().build, *positional))
 
     def as_section(self) -> dict[str, Any]:
         section = super().as_section()

@@ -1,0 +1,287 @@
+"""A loop as one node, whose body is a graph of its own, and whose gradient is another loop."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distnet.graph.autodiff import gradients
+from distnet.graph.dtypes import DType, promote
+from distnet.graph.evaluation import evaluate
+from distnet.graph.generators import constant
+from distnet.graph.movement import Broadcast, Concatenate, Pad, Reshape, Slice, reshape
+from distnet.graph.node import (
+    Array,
+    Gradients,
+    Input,
+    Node,
+    Op,
+    Shape,
+    ancestors,
+    input_node,
+    scoped,
+)
+from distnet.graph.pointwise import Map, cast
+
+# Each step's values start at a multiple of this many elements, as vector loads need.
+ALIGNMENT = 8
+
+
+@dataclass(frozen=True)
+class Body:
+    """One step, from placeholders to ``updates`` of the ``carries`` and to ``outputs``.
+
+    ``slices`` stand for one step of each sequence. All but those are floats of one type.
+    """
+
+    carries: tuple[Node, ...]
+    slices: tuple[Node, ...]
+    updates: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        return *self.updates, *self.outputs
+
+    @functools.cached_property
+    def captured(self) -> tuple[Node, ...]:
+        """The values that it takes from outside, which are computed once and not in each step."""
+        inside = {*self.carries, *self.slices}
+        for node in ancestors(self.results, _Before(min(node.serial for node in inside))):
+            if not inside.isdisjoint(node.inputs):
+                inside.add(node)
+        used = [*self.results, *(source for node in inside for source in node.inputs)]
+        found = set(map(_behind_views, set(used) - inside))
+        kept = (node for node in found if node.inputs or isinstance(node.op, Input))
+        return tuple(sorted(kept, key=lambda node: node.serial))
+
+    @property
+    def arguments(self) -> tuple[Node, ...]:
+        return *self.carries, *self.slices, *self.captured
+
+    def applied_to(self, arguments: Sequence[Node]) -> list[Node]:
+        """A copy of the `results`, computed from other nodes in place of its `arguments`."""
+        copies = dict(zip(self.arguments, arguments, strict=True))
+        for node in ancestors(self.results, copies):
+            with scoped(node.scope):
+                inputs = tuple(copies[source] for source in node.inputs)
+                copies[node] = Node(node.op, inputs, node.shape, node.dtype)
+        return [copies[node] for node in self.results]
+
+
+@dataclass(frozen=True)
+class Loop(Op):
+    """Runs ``body`` ``length`` times. Its inputs are first carries, sequences and captured values.
+
+    A sequence is ``(length, stride)``. The result is flat, since a node has only one: two rows for
+    each carry, of which the first ends with its last value, then ``length`` rows for each output.
+    """
+
+    body: Body
+    length: int
+    is_reversed: bool = False
+
+    @property
+    def steps(self) -> range:
+        return range(self.length)[:: -1 if self.is_reversed else 1]
+
+    @property
+    def starts(self) -> list[int]:
+        """Where the rows of each of the body's results begin, and where the last ones end."""
+        sizes = [2 * stride(node) for node in self.body.updates]
+        sizes += [self.length * stride(node) for node in self.body.outputs]
+        return [0, *itertools.accumulate(sizes)]
+
+    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
+        return (self.starts[-1],), self.body.results[0].dtype
+
+    def flops(self, node: Node) -> int:
+        nodes = ancestors(self.body.results, set(self.body.arguments))
+        return self.length * sum(inner.op.flops(inner) for inner in nodes)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        body, starts = self.body, self.starts
+        carries, sequences, captured = self._sorted(arrays)
+        packed = np.zeros(starts[-1], body.results[0].dtype.numpy)
+        for step in self.steps:
+            slices = [
+                sequence[step, : node.size].reshape(node.shape)
+                for sequence, node in zip(sequences, body.slices, strict=True)
+            ]
+            given = dict(zip(body.arguments, [*carries, *slices, *captured], strict=True))
+            values = evaluate(body.results, given)
+            carries = values[: len(carries)]
+            for number, (node, value) in enumerate(zip(body.results, values, strict=True)):
+                start = starts[number] + (number >= len(carries)) * step * stride(node)
+                packed[start : start + node.size] = value.ravel()
+        return packed
+
+    def expand(self, *inputs: Node) -> Node:
+        """The loop unrolled, for where it cannot be kept."""
+        body = self.body
+        carries, sequences, captured = self._sorted(inputs)
+        outputs = {}
+        for step in self.steps:
+            slices = [
+                _rows(Slice(0, range(step, step + 1))(sequence), node, ())
+                for sequence, node in zip(sequences, body.slices, strict=True)
+            ]
+            results = body.applied_to([*carries, *slices, *captured])
+            carries, outputs[step] = results[: len(carries)], results[len(carries) :]
+        rows = [row for carry in carries for row in (carry, carry)]
+        rows += [outputs[step][n] for n in range(len(body.outputs)) for step in range(self.length)]
+        return Concatenate(0)(*(reshape(_padded(row, 1), (stride(row),)) for row in rows))
+
+    def gradient(self, node: Node, incoming: Node) -> Gradients:
+        """The loop in the other direction, which computes each step again from its carries."""
+        body, count = self.body, len(self.body.carries)
+        sequences = self._sorted(node.inputs)[1]
+        given = [_part(incoming, self._span(number)) for number in range(len(body.results))]
+        by_carries = [input_node(x.shape, x.dtype) for x in body.carries]
+        by_outputs = {
+            number: input_node(body.results[number].shape, node.dtype)
+            for number in range(count, len(given))
+            if given[number] is not None
+        }
+        found = _vector_jacobian(body, {**dict(enumerate(by_carries)), **by_outputs})
+        slices = [x for x in body.slices if x.dtype.is_float]
+        captured = [x for x in body.captured if x.dtype.is_float]
+        totals = [input_node(x.shape, node.dtype) for x in captured]
+        backward = Body(
+            carries=(*by_carries, *totals),
+            slices=(*body.carries, *body.slices, *by_outputs.values()),
+            updates=(
+                *(found[x] for x in body.carries),
+                *(total + found[x] for total, x in zip(totals, captured, strict=True)),
+            ),
+            outputs=tuple(cast(found[x], node.dtype) for x in slices),
+        )
+
+        starts = [
+            constant(0, x.shape, node.dtype) if part is None else reshape(part, x.shape)
+            for x, part in zip(
+                backward.carries, [*given[:count], *[None] * len(totals)], strict=True
+            )
+        ]
+        sequences = [
+            *self._carries_of_each_step(node),
+            *(
+                _rows(x, like, (self.length,))
+                for x, like in zip(sequences, body.slices, strict=True)
+            ),
+            *(_rows(given[n], like, (self.length,)) for n, like in by_outputs.items()),
+        ]
+        results = run_loop(backward, starts, sequences, self.length, not self.is_reversed)
+        by_node = dict(zip([*body.carries, *captured, *slices], results, strict=True))
+        by_node |= {x: _padded(by_node[x], self.length) for x in slices}
+        return [
+            cast(by_node[argument], source.dtype) if argument in by_node else None
+            for argument, source in zip(body.arguments, node.inputs, strict=True)
+        ]
+
+    def unpacked(self, packed: Node) -> list[Node]:
+        """The last value of each carry, then each output with a first axis for the steps."""
+        count = len(self.body.carries)
+        return [
+            _rows(Slice(0, self._span(number))(packed), like, (self.length,) * (number >= count))
+            for number, like in enumerate(self.body.results)
+        ]
+
+    def _span(self, number: int) -> range:
+        start, end = self.starts[number : number + 2]
+        is_carry = number < len(self.body.carries)
+        return range(start, start + self.body.results[number].size if is_carry else end)
+
+    def _sorted(self, inputs: Sequence) -> tuple[list, list, list]:
+        """``inputs`` as first carries, sequences and captured values."""
+        carries, both = len(self.body.carries), len(self.body.carries) + len(self.body.slices)
+        return list(inputs[:carries]), list(inputs[carries:both]), list(inputs[both:])
+
+    def _carries_of_each_step(self, node: Node) -> list[Node]:
+        """Those that the body is given, from this loop if it has kept them, else from a second."""
+        body = self.body
+        if missing := [carry for carry in body.carries if carry not in body.outputs]:
+            keeping = replace(self, body=replace(body, outputs=(*body.outputs, *missing)))
+            return keeping._carries_of_each_step(keeping(*node.inputs))
+        outputs = self.unpacked(node)[len(body.carries) :]
+        return [outputs[body.outputs.index(carry)] for carry in body.carries]
+
+
+def run_loop(
+    body: Body, firsts: Sequence[Node], sequences: Sequence[Node], length: int, is_reversed: bool
+) -> list[Node]:
+    """The last carries and the stacked outputs of ``body``, given its first carries."""
+    loop = Loop(body, length, is_reversed)
+    rows = [_padded(sequence, length) for sequence in sequences]
+    return loop.unpacked(loop(*firsts, *rows, *body.captured))
+
+
+def packing_type(values: Sequence[Node]) -> DType:
+    """The type in which a loop holds all of ``values``."""
+    return promote(DType.float32, *(value.dtype for value in values))
+
+
+def stride(step: Node) -> int:
+    """The elements that a value like ``step`` takes in a sequence."""
+    return _aligned(step.size)
+
+
+@dataclass(frozen=True)
+class _Before:
+    """All nodes that were made before a loop's placeholders, and so cannot depend on them."""
+
+    serial: int
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and node.serial < self.serial
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _behind_views(node: Node) -> Node:
+    while isinstance(node.op, Broadcast | Reshape):
+        node = node.inputs[0]
+    return node
+
+
+def _padded(sequence: Node, length: int) -> Node:
+    size = sequence.size // length
+    return Pad(1, 0, _aligned(size) - size)(reshape(sequence, (length, size)))
+
+
+def _rows(padded: Node, like: Node, lengths: Shape) -> Node:
+    count = math.prod(lengths)
+    rows = Slice(1, range(like.size))(reshape(padded, (count, padded.size // count)))
+    return reshape(rows, (*lengths, *like.shape))
+
+
+def _part(incoming: Node, span: range) -> Node | None:
+    """A slice of a packed gradient, or None where that is known to be zero."""
+    if incoming.op == Map("add"):
+        parts = [part for source in incoming.inputs if (part := _part(source, span))]
+        return sum(parts[1:], parts[0]) if parts else None
+    if isinstance(op := incoming.op, Pad) and op.value == 0:
+        filled = range(op.before, op.before + incoming.inputs[0].size)
+        if filled == span:
+            return incoming.inputs[0]
+        if filled.stop <= span.start or filled.start >= span.stop:
+            return None
+    return Slice(0, span)(incoming)
+
+
+def _vector_jacobian(body: Body, seeds: Mapping[int, Node]) -> dict[Node, Node]:
+    """The gradient of each float argument, given those of the results with these numbers."""
+    results = [body.results[number] for number in seeds]
+    output, seed = (
+        Concatenate(0)(*(reshape(x, (x.size,)) for x in nodes))
+        for nodes in (results, seeds.values())
+    )
+    sources = [argument for argument in body.arguments if argument.dtype.is_float]
+    return dict(zip(sources, gradients(output, seed, sources, set(body.arguments)), strict=True))
