@@ -12,7 +12,11 @@ from distnet.cli.ending import busy_ranks
 from distnet.cli.streams import while_read
 
 Inputs = Annotated[
-    list[str], typer.Argument(metavar="INPUT...", help="Images, folders, tables or arrays.")
+    list[str],
+    typer.Argument(
+        metavar="INPUT...",
+        help="Images, folders, tables or arrays, and any data keys, like data.header=3.",
+    ),
 ]
 Out = Annotated[
     Path | None,
@@ -43,7 +47,7 @@ def predict(
     """Apply a trained model to new files.
 
     They get the preprocessing that it was trained with. It prints CSV: each input's class and
-    probability, or its numbers.
+    probability, or its numbers, and a table's id column.
     """
     with busy_ranks("predicting") as world:
         if world.rank == 0:

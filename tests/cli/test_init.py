@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from distnet import train
+from distnet.errors import Refused
 from distnet.train.config.loading import load_config
-from distnet.train.config.proposal import propose
+from distnet.train.config.proposal import GUESS, propose
 from distnet.train.inspection import check
 
 RANDOM = np.random.default_rng(0)
@@ -36,6 +38,46 @@ def test_the_config_for_a_table_learns_its_numbers(here, distnet):
     (here / "job.yaml").write_text(text, encoding="utf-8")
     distnet("train", "job.yaml", "train.epochs=20")
     assert json.loads((here / "runs/job/summary.json").read_text())["val_r2"] > 0.95
+
+
+def test_what_is_left_out_of_a_table_is_listed_and_each_guess_is_marked(here):
+    rows = [
+        f"{n};P{n % 10};{n % 7},5;Имя {n};;{'' if n == 3 else int(n % 20 < 2)}" for n in range(60)
+    ]
+    text = "\n".join(["Визиты", "n;patient_id;dose;name;note;target", *rows])
+    (here / "t.csv").write_bytes(text.encode("cp1251"))
+    lines = propose("t.csv", ()).splitlines()
+    assert {
+        "# Left out as a row counter: n.",
+        "# Left out as text that seldom repeats: name.",
+        "# Left out as empty: note.",
+        "# Rows that are skipped since they have no label: 1.",
+        "# A guess at the layout: encoding cp1251, separator ';', decimal comma, data from row 3.",
+    } <= set(lines)
+    guesses = [lines[row + 1] for row, line in enumerate(lines) if GUESS in line]
+    assert guesses == ["  labels: target", "  groups: patient_id", "  target: class"]
+    assert not proposed(here, "t.csv").data.feeding.balance
+    assert GUESS not in propose("t.csv", ["labels=target", "groups=patient_id", "target=class"])
+
+
+def test_a_guessed_label_is_no_column_of_names_and_is_named_when_it_fails(here):
+    rows = [f"{n / 4},{n % 2},guest {n}" for n in range(20)]
+    (here / "t.csv").write_text("\n".join(["paid,stayed,name", *rows]))
+    assert proposed(here, "t.csv").data.options["labels"] == "stayed"
+    (here / "t.csv").write_text("paid,stayed\n" + "1,1\n2,1\n" * 9)
+    with pytest.raises(Refused, match=r"only the class 1.* with labels=stayed, which is a guess"):
+        propose("t.csv", ())
+
+
+def test_predictions_carry_the_ids_of_a_table_that_is_read_by_the_given_keys(here, distnet):
+    rows = [f"{n + 50},{n % 5},{'ab'[n % 2]}" for n in range(20)]
+    (here / "t.csv").write_text("\n".join(["rowid,u,label", *rows]))
+    (here / "new.csv").write_text("u:rowid:UserId\n1:007:=A1\n2:1.10:b\n")
+    proposed(here, "t.csv")
+    train("job.yaml", ["train.steps=1", "device=cpu"])
+    printed = distnet("predict", "runs/job", "new.csv", "data.separator=':'").stdout
+    ids = [line.split(",")[3:] for line in printed.splitlines()]
+    assert ids == [["rowid", "UserId"], ["007", "'=A1"], ["1.10", "b"]]
 
 
 @pytest.mark.parametrize(

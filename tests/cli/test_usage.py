@@ -88,7 +88,7 @@ def test_the_version_is_printed_once(distnet, ranks):
 
 def test_training_on_a_known_data_set_imports_no_reader_of_other_formats(run_ranks):
     imported = imported_by(run_ranks, "train", "digits.yaml", "train.steps=1", "device=cpu")
-    others = {"pandas", "bs4", "fsspec", "onnx", "google.protobuf", "huggingface_hub", "nibabel"}
+    others = {"pandas", "fsspec", "onnx", "google.protobuf", "huggingface_hub", "nibabel"}
     assert "h5py" in imported
     assert not imported & {*others, "distnet.data.files", "distnet.train.report", "mpi4py.MPI"}
 

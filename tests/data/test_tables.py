@@ -1,13 +1,15 @@
-"""Tables and libsvm files, in the forms that people save them in."""
+"""Tables, workbooks and libsvm files, in the forms that people save them in."""
 
 import gzip
+import io
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from distnet.data import SOURCES
 from distnet.data.files import from_files, read_inputs
-from distnet.data.files.tables import text as text_files
+from distnet.data.files import text as text_files
 from distnet.errors import Refused
 
 TOWNS = ["Zürich", "New York", "Oslo"]
@@ -16,6 +18,7 @@ HEADER = "area,depth,town,label"
 CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
 # The towns in alphabetical order are New York, Oslo and Zürich.
 INPUTS = [[1000.5 + row, -row, *np.eye(3)[(row + 2) % 3]] for row in range(12)]
+FRAME = pd.read_csv(io.StringIO(CLEAN))
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
@@ -74,6 +77,11 @@ FORMS = {
     "no header": "\n".join(ROWS),
     "other spellings": CLEAN.replace("Oslo", "OSLO ", 1).replace("inn", "Inn.", 1),
     "other minus": CLEAN.replace("-", "−"),
+    "two header rows": "Place,,,Kind\n" + CLEAN,
+    "row counter": each_line(lambda row, line: f"{row + 500 if row else 'n'},{line}"),
+    "rows without labels": CLEAN.replace("inn\n", "inn\n5,5,Rome,\n6,6,Rome,NA\n", 1),
+    "JSON Lines": FRAME.to_json(orient="records", lines=True).replace("\n", "\n\n", 1),
+    "JSON array": FRAME.to_json(orient="records", indent=2),
 }
 
 
@@ -90,12 +98,149 @@ def test_compressed_tables_and_other_scripts_are_read(whole):
     assert whole(content, encoding="cp1251")[2] == ("inn", "кафе")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("cp1251", ("кошка", "собака")),
+        ("shift_jis", ("いぬ", "ねこ")),
+        ("cp1252", ("crème", "naïve")),
+        ("utf-8", ("94 µm ㎡", "ÀÉÎ ±°²")),
+    ],
+)
+def test_the_encoding_is_found(encoding, classes, whole):
+    content = "a,label\n" + f"1,{classes[0]}\n2,{classes[1]}\n" * 6
+    assert whole(content.encode(encoding))[2] == classes
+
+
+def test_parquet_is_read_with_its_types(whole, save):
+    frame = FRAME.astype({"depth": "Int8", "town": "category"})
+    assert whole(frame.to_parquet(), "t.parquet") == whole(CLEAN)
+    frame = pd.DataFrame({"a": [1, None] * 3, "label": [["x", "y"], ["y"], []] * 2})
+    assert whole(frame.to_parquet(), "t.parquet")[1:] == ([[1, 1], [0, 1], [0, 0]] * 2, ("x", "y"))
+
+
+def test_a_workbook_is_read_from_its_one_table_or_the_sheet_that_is_named(whole, all_samples):
+    def workbook(**sheets):
+        with pd.ExcelWriter(content := io.BytesIO()) as writer:
+            pd.DataFrame({"Notes": ["Counted in May"] * 20}).to_excel(writer, index=False)
+            for name, frame in sheets.items():
+                frame.to_excel(writer, sheet_name=name, index=False, startrow=2, startcol=1)
+                writer.sheets[name]["B1"] = "Inns and cafés"
+        return content.getvalue()
+
+    assert whole(workbook(inns=FRAME), "t.xlsx") == (INPUTS, [0, 1] * 6, ("café", "inn"))
+    assert all_samples(".").inputs.place(0) == "./t.xlsx row 4"
+    with pytest.raises(Refused, match=r"several tables.* old, new. Set data.sheet"):
+        whole(workbook(old=FRAME, new=FRAME[:6]), "t.xlsx")
+    known = from_files(path="t.xlsx", sheet="new").description
+    assert len(read_inputs(["t.xlsx"], known)) == 6
+
+
+@pytest.mark.parametrize("top", ["id,ticket,cabin,label\n", "Guests\n\n,ticket,cabin,label\n", ""])
+@pytest.mark.parametrize("early", ["PC 17", "NA"])
+def test_no_row_is_lost_to_early_words_and_gaps(top, early, save):
+    tickets = [early if row < 3 or row % 9 == 0 else 700 + row for row in range(40)]
+    rows = [f"{n},{x},{'C' * (n % 2)},{'ab'[n % 2]}" for n, x in enumerate(tickets)]
+    keys = {"labels": "label", "categories": "ticket"} if top else {"labels": 4, "categories": 2}
+    data = from_files(path=save(top + "\n".join(rows)), **keys)
+    assert (len(data.train) + len(data.val), data.class_names) == (40, ("a", "b"))
+
+
+def test_a_header_is_found_above_a_gap_in_the_only_numbers(whole):
+    content = "kind,size,note\nfox,,\nhare,NA,old\n" + "fox,1,new\nhare,2,old\n" * 4
+    assert whole(content, labels="kind")[1] == [0, 1] * 5
+
+
+@pytest.mark.parametrize(
+    ("codes", "keys", "classes"),
+    [
+        (["2.1", "2.10", "2.0"], {"target": "class"}, ("2.0", "2.1", "2.10")),
+        (["2.1", "2.10", "2.0"], {"categories": "label"}, ("2.0", "2.1", "2.10")),
+        (["V58", "2.1", "2.10"], {}, ("2.1", "2.10", "V58")),
+        (["007", "7", "12"], {}, ("007", "7", "12")),
+        (["1", "1.0", "2"], {"target": "class"}, ("1", "2")),
+        (["EU", "NA", "AS"], {}, ("AS", "EU", "NA")),
+    ],
+)
+def test_class_codes_stay_as_typed(codes, keys, classes, save):
+    path = save("a,label\n" + "".join(f"{row % 5},{codes[row % 3]}\n" for row in range(18)))
+    known = from_files(path=path, **keys).description
+    assert known.class_names == classes
+    later = from_files(known, path=save(f"a,label\n1,{codes[2]}\n", "new.csv"), val=1.0)
+    assert classes[later.val.labels[0]] == codes[2]
+
+
+def test_a_word_that_keeps_coming_among_a_few_numbers_is_a_category(whole):
+    assert whole("children,label\n" + "0,a\n1,b\n3+,a\n" * 6)[0][:3] == np.eye(3).tolist()
+
+
+def test_codes_among_the_inputs_stay_apart(whole):
+    inputs = whole("a,label\n" + "2.1,0\n2.10,1\n" * 3, categories="a")[0]
+    assert inputs[:2] == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(("labels", "gap"), [("y", ""), (["y", "z"], "NA")])
+def test_rows_without_a_label_are_skipped_and_counted(labels, gap, save, caplog):
+    rows = [f"{row % 3},{gap if row % 4 == 1 else row / 7},0.5" for row in range(12)]
+    data = from_files(path=save("\n".join(["a,y,z", *rows])), labels=labels)
+    used = from_files(data.description, path="t.csv", val=1.0).val
+    assert (len(used), used.inputs.place(1)) == (9, "t.csv row 4")
+    assert "without a label: 3, from t.csv row 3" in caplog.text
+
+
+def test_a_row_counter_is_an_input_only_on_request(save):
+    order = np.random.default_rng(0).permutation(30)
+    path = save("".join(f"{n + 1},{n % 12},{n * n},{'ab'[n // 15]}\n" for n in order))
+    recipe = from_files(path=path).description.recipe
+    assert (recipe["shape"], recipe["left_out"]) == ([2], {"1": "a row counter"})
+    assert from_files(path=path, inputs=["1", "2", "3"]).shape == (3,)
+
+
+def visits(*more):
+    """Twenty patients of five rows each. The first input is the patient's number, and a half."""
+    header = ",".join(["a", "patient_id", *(name for name, _ in more), "label"])
+    rows = [
+        ",".join(map(str, [n % 20 + 0.5, f"P{n % 20}", *(of(n) for _, of in more), n // 7 % 2]))
+        for n in range(100)
+    ]
+    return "\n".join([header, *rows])
+
+
+@pytest.mark.parametrize(
+    "more",
+    [[], [("visitId", lambda n: n % 40)], [("doctor_id", lambda n: n % 7)]],
+    ids=["alone", "nested", "crossed"],
+)
+def test_a_repeating_id_keeps_its_rows_in_one_part(more, save, stacked):
+    data = from_files(path=save(visits(*more)), val=0.2)
+    train, val = ({*stacked(part.inputs)[:, 0]} for part in (data.train, data.val))
+    assert (train & val, data.shape) == (set(), (1 + len(more),))
+    again = from_files(data.description, path="t.csv", val=0.2)
+    np.testing.assert_array_equal(stacked(again.val.inputs), stacked(data.val.inputs))
+
+
+def test_an_id_that_is_a_category_or_the_class_makes_no_groups(save):
+    recipe = from_files(path=save(visits()), categories="patient_id").description.recipe
+    assert (recipe["features"][1]["name"], recipe["keys"]["groups"]) == ("patient_id", None)
+    rows = [f"{n / 3},{n % 6},{'abcdef'[n % 6]}" for n in range(60)]
+    data = from_files(path=save("\n".join(["a,class_id,label", *rows])), ignore="class_id")
+    assert sorted(data.val.labels) == list(range(6))
+
+
+def test_only_amounts_are_standardised(save):
+    val = save("a,rare,town,label\n1,0,Oslo,0\n", "v.csv")
+    rows = [f"{'' if n == 3 else 4 * n},{int(n < 2)},{TOWNS[n % 3]},{n % 2}" for n in range(12)]
+    data = from_files(path=save("\n".join(["a,rare,town,label", *rows])), val=val)
+    assert (data.mean[1:].tolist(), data.std[1:].tolist()) == ([0] * 5, [1] * 5)
+    np.testing.assert_allclose([data.mean[0], data.std[0]], [23, 13.48], atol=0.01)
+
+
 @pytest.mark.parametrize("gap", ["", "NA", "n/a", "?", "NaN", "#N/A"])
 def test_a_gap_gets_the_training_median_and_a_flag(gap, save, stacked):
     train = save(f"a,label\n1,0\n{gap},1\n2,0\n9,1\n")
     data = from_files(path=train, val=save(f"a,label\n100,1\n{gap},0\n", "v.csv"))
     assert stacked(data.train.inputs).tolist() == [[1, 0], [2, 1], [2, 0], [9, 0]]
-    assert stacked(data.val.inputs).tolist() == [[100, 0], [2, 1]]
+    assert stacked(read_inputs(["v.csv"], data.description)).tolist() == [[100, 0], [2, 1]]
 
 
 def test_keys_choose_the_columns(whole):
@@ -145,6 +290,40 @@ def test_prediction_finds_its_columns(content, save, stacked):
     assert stacked(read_inputs([save(content, "new.csv")], known)).tolist() == INPUTS
 
 
+@pytest.mark.parametrize(
+    ("content", "keys"),
+    [
+        ("gain; 4; dB\n" * 300 + CLEAN, {"header": 301}),
+        (CLEAN.replace(",", ":"), {"separator": ":"}),
+        (CLEAN.encode("mac_roman"), {"encoding": "mac_roman"}),
+        (CLEAN.replace("area,depth", "2019,2020"), {"header": True}),
+    ],
+    ids=["header", "separator", "encoding", "years"],
+)
+def test_later_files_are_read_as_the_training_file_was_or_in_their_own_way(
+    content, keys, save, stacked
+):
+    known = from_files(path=save(content), **keys).description
+    plain = ",".join(known.recipe["header"]) + CLEAN.removeprefix(HEADER)
+    for path in ("t.csv", save(plain, "plain.csv")):
+        assert stacked(read_inputs([path], known)).tolist() == INPUTS
+        assert stacked(from_files(known, path=path, val=1.0).val.inputs).tolist() == INPUTS
+
+
+def test_a_list_may_leave_out_extensions_and_later_lists_find_its_folder(save, save_image):
+    for folder in ("images", "train"):
+        for row in range(6):
+            save_image(f"{folder}/00{row}.png", np.full((4, 4), row, np.uint8))
+    path = save("id,label\n" + "".join(f"00{row},{row % 2}\n" for row in range(6)))
+    known = from_files(path=path, folder="images").description
+    assert read_inputs([save("id\n004\n", "new.csv")], known).place(0) == "images/004.png"
+    # A test image may have the name of a training image.
+    known = from_files(path=path, folder="train").description
+    assert read_inputs([path], known).place(0) == "train/000.png"
+    with pytest.raises(Refused, match=r"data\.folder"):
+        read_inputs(["new.csv"], known)
+
+
 def test_prediction_takes_one_row_with_an_unseen_category_but_no_missing_column(save):
     known = from_files(path=save(CLEAN)).description
     samples = read_inputs([save("town,area,depth\nRome,,3\n", "new.csv")], known)
@@ -168,8 +347,8 @@ def test_a_model_without_a_recipe_takes_a_row_of_pixels(save, stacked):
         (CLEAN.replace("1003.5", "inf"), "t.csv row 5: area is 'inf', which is not finite"),
         ("Title\n\n" + CLEAN.replace("1003.5", "#DIV/0!"), r"row 7: area is '#DIV/0!'"),
         (CLEAN.replace(",-3,", ",3 m,"), "row 5: depth is '3 m'.*data.categories"),
-        (CLEAN.replace("-3,Zürich,inn", "-3,Zürich,"), "row 5: the label is missing"),
-        (CLEAN.replace("-3,Zürich,inn", "-3,Zürich,NA"), "row 5: the label is missing"),
+        ("a,label\n1,\n2,NA\n", "has no labels in label"),
+        ('{"a": 1, "label": 0}\n\n{"a": 2 "label": 1}\n', "t.csv row 3 as JSON"),
         (CLEAN.replace("-3,Zürich", "-3,Zürich,CH"), "row 5 has more cells"),
         (CLEAN + "1,2,Oslo,inn\n" * 300 + "1,2,Oslo,N,inn\n", "row 314 has more cells"),
         (CLEAN.replace("-9,Zürich", '-9,"Zürich'), "row 11 opens a quote"),
@@ -199,14 +378,14 @@ def test_keys_settle_what_is_unclear(whole):
 def test_the_header_may_lie_below_any_number_of_notes(save, whole):
     notes = "gain; 4; dB\n" * 300
     assert whole(notes + CLEAN, header=301) == whole(CLEAN)
-    data = from_files(path=save(notes + CLEAN), header=301, val="t.csv")
-    assert data.val.inputs.place(0) == "t.csv row 302"
+    data = from_files(path=save(notes + CLEAN), header=301)
+    assert read_inputs(["t.csv"], data.description).place(0) == "t.csv row 302"
     with pytest.raises(Refused, match=r"t.csv has nothing from row 14 on, which data.header"):
         from_files(path=save(CLEAN), header=14)
 
 
 def test_text_past_the_limit_is_refused(save, monkeypatch):
-    monkeypatch.setattr(text_files, "MOST_BYTES", 500)
+    monkeypatch.setattr(text_files, "MAX_BYTES", 500)
     for path in (save(CLEAN * 9), save(gzip.compress(CLEAN.encode() * 9), "t.csv.gz")):
         with pytest.raises(Refused, match="over the limit"):
             from_files(path=path)

@@ -7,12 +7,12 @@ import numpy as np
 
 from distnet.data.description import Target
 from distnet.data.files.names import in_order, tidy
-from distnet.data.files.source import Source, Unclear
+from distnet.data.files.source import Keys, Source, Unclear
 from distnet.errors import Refused
 from distnet.graph.node import Array
 
-MOST_CLASSES = 100_000
-MOST_FLAGS = 2**31
+MAX_CLASSES = 100_000
+MAX_FLAGS = 2**31
 # Whole numbers with no more values than this are classes.
 FEW_VALUES = 20
 
@@ -42,6 +42,25 @@ def read_labels(source: Source, target: Target | None) -> Labels:
         raise Refused(f"{source.place(0)}: labels should be numbers or text, not {raw.dtype}.")
     _refuse_first(source, ~np.isfinite(raw).all(axis=1), "the label is missing or not finite")
     return _from_numbers(source, raw, target or _target_of(source, raw))
+
+
+def are_codes(source: Source, typed: Array, keys: Keys, is_category: bool) -> bool:
+    """Whether a source's labels are classes that look like numbers, as 2.10 and 007 do.
+
+    Args:
+        typed: The labels as the files spell them.
+        is_category: Whether ``data.categories`` names their column.
+    """
+    if keys.recipe:
+        return keys.target == "class" and bool(keys.recipe.get("codes"))
+    texts = list(set(typed.tolist()))
+    numbers = _as_numbers([text.replace(",", ".") for text in texts])
+    if numbers is None or keys.target not in (None, "class"):
+        return False
+    if (numbers % 1).any():
+        return is_category or keys.target == "class"
+    is_padded = any(re.fullmatch(r"0\d+", text) for text in texts)
+    return is_padded and (is_category or read_labels(source, keys.target).target == "class")
 
 
 def text_of(number: float) -> str:
@@ -113,7 +132,7 @@ def _from_texts(source: Source, texts: list[str], rows: Array, target: Target | 
         word = texts[rows[is_word][0]]
         _refuse_first(source, is_word.any(axis=1), f"the label {word!r} should be a number")
     rows = rows[:, 0]
-    if target == "multilabel" or (target is None and _are_lists(texts)):
+    if target == "multilabel" or (target is None and are_lists(texts)):
         return _from_lists(source, texts, rows)
     _refuse_first(source, np.array([not text for text in texts])[rows], "the label is missing")
     names = in_order(list(set(texts)))
@@ -122,7 +141,7 @@ def _from_texts(source: Source, texts: list[str], rows: Array, target: Target | 
     return Labels("class", np.array([numbers[text] for text in texts])[rows], tuple(names))
 
 
-def _are_lists(texts: list[str]) -> bool:
+def are_lists(texts: list[str]) -> bool:
     """Whether a label such as ``cat|dog`` joins one that also occurs elsewhere."""
     items = [item.strip() for text in set(texts) for item in set(re.split("[|;]", text))]
     return len(set(items)) < len(items)
@@ -132,10 +151,10 @@ def _from_lists(source: Source, texts: list[str], rows: Array) -> Labels:
     separator = "[|;,]" if any(re.search("[|;,]", text) for text in texts) else " "
     lists = [{item.strip() for item in re.split(separator, text)} - {""} for text in texts]
     names = in_order(list(set().union(*lists)))
-    if len(names) * len(rows) > MOST_FLAGS:
+    if len(names) * len(rows) > MAX_FLAGS:
         raise Refused(
             f"{source.place(0)}: {len(names):,} labels for each of {len(rows):,} samples are over "
-            f"the limit of {MOST_FLAGS:,} in all."
+            f"the limit of {MAX_FLAGS:,} in all."
         )
     columns = {name: column for column, name in enumerate(names)}
     flags = np.zeros((len(texts), len(names)), np.uint8)
@@ -145,10 +164,10 @@ def _from_lists(source: Source, texts: list[str], rows: Array) -> Labels:
 
 
 def _check_class_count(source: Source, count: int) -> None:
-    if count > MOST_CLASSES:
+    if count > MAX_CLASSES:
         raise Refused(
             f"{source.place(0)}: the labels make {count:,} classes, and the limit is "
-            f"{MOST_CLASSES:,}. Check data.labels and data.target."
+            f"{MAX_CLASSES:,}. Check data.labels and data.target."
         )
 
 

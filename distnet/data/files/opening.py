@@ -1,10 +1,10 @@
 """The ``data`` section for a user's own files, and the same files without labels."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le, MinLen
 
@@ -20,6 +20,8 @@ from distnet.errors import Refused
 
 Paths = str | Annotated[list[str], MinLen(1)]
 Names = str | int | list[str]
+# The keys that say how a file is read. The others shape what a model has learned already.
+READING_KEYS = "channels", "per_file", "separator", "decimal", "header", "encoding", "folder"
 Side = Annotated[int, Ge(1), Le(8192)]
 
 
@@ -46,6 +48,7 @@ def from_files(
     header: bool | Annotated[int, Ge(1)] | None = None,
     encoding: str | None = None,
     folder: str | None = None,
+    sheet: str | int | None = None,
 ) -> Dataset:
     """The data set in the files at ``path``. docs/data.md explains the forms and the keys.
 
@@ -69,6 +72,7 @@ def from_files(
         header=header,
         encoding=encoding,
         folder=folder,
+        sheet=None if sheet is None else str(sheet),
         recipe=recipe_of(known) if known else {},
         version=version_of(known.recipe) if known else version,
     )
@@ -82,11 +86,36 @@ def from_files(
 
 def read_inputs(paths: Sequence[str], known: Description) -> Samples:
     """The samples in files that need no labels, prepared as the model's validation samples were."""
-    recipe = recipe_of(known)
-    keys = Keys(target=known.target, recipe=recipe, labelled=False, version=version_of(recipe))
+    return read_inputs_and_ids(paths, known, {})[0]
+
+
+def read_inputs_and_ids(
+    paths: Sequence[str], known: Description, options: Mapping[str, Any]
+) -> tuple[Samples, dict[str, list[str]]]:
+    """The samples as `read_inputs` gives them, and the cells of each id column that tables have.
+
+    Args:
+        options: Keys of the ``data`` section, as `from_files` takes them.
+    """
+    recipe, sheet = recipe_of(known), options.get("sheet")
+    keys = Keys(
+        inputs=_names(options.get("inputs")),
+        ignore=_names(options.get("ignore")),
+        sheet=None if sheet is None else str(sheet),
+        target=known.target,
+        recipe=recipe,
+        labelled=False,
+        version=version_of(recipe),
+    )
+    keys = replace(keys, **{key: options[key] for key in READING_KEYS if key in options})
     sources = sources_by_kind(expand(paths), keys)
-    parts = [fitting_inputs(source, keys.recipe, known.target) for source in sources]
-    return parts[0] if len(parts) == 1 else Joined(parts)
+    parts = [fitting_inputs(source, recipe, known.target) for source in sources]
+    own_ids = [source.ids() for source in sources]
+    ids: dict[str, list[str]] = {name: [] for own in own_ids for name in own}
+    for own, part in zip(own_ids, parts, strict=True):
+        for name, cells in ids.items():
+            cells.extend(own.get(name, [""] * len(part)))
+    return parts[0] if len(parts) == 1 else Joined(parts), ids
 
 
 def _second_source(path: Paths, training: Sequence[str], keys: Keys, recipe: Recipe) -> Source:

@@ -4,29 +4,14 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
+from distnet.data.files.kinds import OTHER_TABLES, PICTURE_KINDS, kind_of
 from distnet.data.files.locations import files_under, is_folder, join, suffix_of
 from distnet.data.files.names import in_order
 from distnet.data.files.source import Keys, Source
 from distnet.errors import Refused
 
-IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
-KINDS = {
-    **dict.fromkeys([*IMAGES, ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"], "image"),
-    ".nii": "volume",
-    **dict.fromkeys([".h5", ".hdf5", ".hdf", ".he5", ".npz", ".npy"], "array"),
-    **dict.fromkeys([".csv", ".tsv", ".libsvm", ".svm", ".svmlight"], "text"),
-}
-PICTURE_KINDS = ("image", "volume")
 # Notes and indexes are often tables, so in a folder those count only where there is little else.
 TABLES_PER_FILE = 2.5
-
-
-def kind_of(path: str) -> str | None:
-    return KINDS.get(suffix_of(path))
-
-
-def is_picture(path: str) -> bool:
-    return kind_of(path) in PICTURE_KINDS
 
 
 def open_source(paths: Sequence[str], keys: Keys) -> Source:
@@ -66,9 +51,9 @@ def _open_files(kind: str, paths: Sequence[str], keys: Keys) -> Source:
 
         return open_arrays(paths, keys)
     if kind == "text":
-        from distnet.data.files.tables.opening import open_texts
+        from distnet.data.files.tables.opening import open_tables
 
-        return open_texts(paths, keys)
+        return open_tables(paths, keys)
     from distnet.data.files.pictures.folders import open_loose
 
     return open_loose(paths, keys)
@@ -79,7 +64,10 @@ def _open_folders(folders: Sequence[str], keys: Keys) -> Source:
     found = {folder: [(name, kind_of(name)) for name in files_under(folder)] for folder in folders}
     counts = Counter(kind for files in found.values() for _, kind in files if kind)
     if not counts:
-        raise Refused(f"{folders[0]} holds no images, NIfTI volumes, HDF5, NumPy or CSV files.")
+        paths = [join(folder, name) for folder, files in found.items() for name, _ in files]
+        if tables := in_order([path for path in paths if suffix_of(path) in OTHER_TABLES]):
+            return _open_files("text", tables, keys)
+        raise Refused(f"{folders[0]} holds no images, NIfTI volumes, HDF5, NumPy files or tables.")
     kind = max(counts, key=lambda kind: counts[kind] / (TABLES_PER_FILE if kind == "text" else 1))
     chosen = {
         folder: [name for name, its_kind in files if its_kind == kind]

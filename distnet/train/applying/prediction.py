@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from distnet.data.files import read_inputs
+from distnet.data.files import read_inputs_and_ids
 from distnet.errors import Refused
 from distnet.formats.imported import ImportedModel
 from distnet.storage.outputs import check_output
 from distnet.train.applying import blobs, writers
 from distnet.train.applying.settings import config_of, predictor_for, window_of
+from distnet.train.config.own_data import data_section, paths_and_keys
 from distnet.train.experiment import refusing_bad_shapes
 from distnet.train.folder import strict_json
 from distnet.train.inference import Inference
@@ -37,8 +38,18 @@ class Form(NamedTuple):
     """Whether ``out`` may replace a file other than earlier predictions."""
 
 
-def predict(saved: Saved, paths: Sequence[str], form: Form, overrides: Sequence[str] = ()) -> None:
-    """Write what the model makes of the samples in ``paths``."""
+def predict(
+    saved: Saved, arguments: Sequence[str], form: Form, overrides: Sequence[str] = ()
+) -> None:
+    """Write what the model makes of some files.
+
+    Args:
+        arguments: Their paths, and any ``data.key=value`` that says how to read them.
+    """
+    paths, keys = paths_and_keys(arguments)
+    if not paths:
+        raise Refused(f"{arguments[0]} is a key, and no file of that name exists. Add the inputs.")
+    options = data_section(paths[0], keys).options if keys else {}
     out, top = form.out, form.top
     suffix = out.suffix.lower() if out else ".csv"
     # The data set that the run was trained on need not be here.
@@ -58,16 +69,17 @@ def predict(saved: Saved, paths: Sequence[str], form: Form, overrides: Sequence[
         )
     if not is_dense and suffix not in (".csv", *HDF5_SUFFIXES):
         raise Refused(f"--out should end in .csv or .h5, but it is {out}.")
-    inputs = read_inputs(paths, saved.description)
+    inputs, ids = read_inputs_and_ids(paths, saved.description, options)
     if suffix in (".csv", *HDF5_SUFFIXES):
-        _check_out(saved, paths, form)
+        _check_out(saved, paths, form, list(ids))
     patch = window_of(saved, inputs.shape)
     description = replace(saved.description, shape=inputs.shape, patch=patch)
     if not (patch or all(inputs.shape)):
         raise Refused("These inputs differ in size. Give them to this model one size at a time.")
     predictor = predictor_for(saved, config, description, len(inputs))
     with closing(predictor.readers), refusing_bad_shapes(config):
-        predicted = writers.Predicted(inputs, description, Inference(predictor, [inputs]).run())
+        batches = Inference(predictor, [inputs]).run()
+        predicted = writers.Predicted(inputs, description, batches, ids)
         if out is None and form.as_json:
             print(strict_json(writers.as_records(predicted, top), indent=2))
         elif out is None:
@@ -80,10 +92,10 @@ def predict(saved: Saved, paths: Sequence[str], form: Form, overrides: Sequence[
             writers.write_masks(predicted, out)
 
 
-def _check_out(saved: Saved, paths: Sequence[str], form: Form) -> None:
+def _check_out(saved: Saved, paths: Sequence[str], form: Form, ids: Sequence[str] = ()) -> None:
     if form.out is not None:
         # For a run at a URL, the config is a local copy.
         sources = [saved.name, *filter(None, [saved.config_path])]
         inputs = [*paths, *(place for source in sources for place in inputs_of_model(source))]
-        is_own = partial(writers.holds_predictions, description=saved.description)
+        is_own = partial(writers.holds_predictions, description=saved.description, ids=ids)
         check_output(form.out, inputs, is_own=is_own, overwrite=form.overwrite)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -38,6 +38,8 @@ class Predicted(NamedTuple):
     inputs: Samples
     description: Description
     batches: Iterator[Outputs]
+    ids: Mapping[str, Sequence[str]]
+    """The id columns of the tables that the inputs are in, with a cell for each input."""
 
     def each(self) -> Iterator[tuple[int, Array]]:
         """Each sample's row, and its probabilities or numbers."""
@@ -45,12 +47,12 @@ class Predicted(NamedTuple):
             yield from enumerate(values_of(batch.values, self.description), batch.first)
 
 
-def holds_predictions(path: Path, description: Description) -> bool:
+def holds_predictions(path: Path, description: Description, ids: Sequence[str]) -> bool:
     """Whether the CSV or HDF5 file is an earlier output of a model like the one described."""
     if path.suffix.lower() == ".csv":
         first = next(csv.reader(head_of(path).decode(errors="replace").splitlines()), [])
         # A file to which someone has added a column is theirs.
-        return first == list(map(_inert, _header(description)))
+        return first == list(map(_inert, _header(description, ids)))
     import h5py
 
     with h5py.File(path, "r", locking=False) as file:
@@ -59,23 +61,24 @@ def holds_predictions(path: Path, description: Description) -> bool:
         return is_named or file.attrs.get("written_by") == WRITTEN_BY
 
 
-def _header(description: Description) -> list[str | float]:
+def _header(description: Description, ids: Sequence[str]) -> list[str | float]:
     is_number = description.target == "number"
-    return ["input", *(description.class_names if is_number else ["class", "probability"])]
+    return ["input", *(description.class_names if is_number else ["class", "probability"]), *ids]
 
 
 def _rows(predicted: Predicted, top: int | None) -> Iterator[list[str | float]]:
     """The header, and a row for each of an input's ``top`` classes, or one with all its numbers."""
     target, names = predicted.description.target, predicted.description.class_names
     top = top or (1 if target == "class" else len(names))
-    yield _header(predicted.description)
+    yield _header(predicted.description, list(predicted.ids))
     for row, values in predicted.each():
         place = redact(predicted.inputs.place(row))
+        ids = [cells[row] for cells in predicted.ids.values()]
         if target == "number":
-            yield [place, *(float(f"{value:.8g}") for value in values)]
+            yield [place, *(float(f"{value:.8g}") for value in values), *ids]
             continue
         for index in np.argsort(-values, kind="stable")[:top]:
-            yield [place, names[index], float(f"{values[index]:.6g}")]
+            yield [place, names[index], float(f"{values[index]:.6g}"), *ids]
 
 
 def as_records(predicted: Predicted, top: int | None) -> list[dict[str | float, str | float]]:
@@ -119,6 +122,8 @@ def write_hdf5(predicted: Predicted, out: Path) -> None:
         places = [os.fsencode(redact(inputs.place(row))) for row in range(len(inputs))]
         file.create_dataset("inputs", data=places, dtype=h5py.string_dtype())
         file.create_dataset("class_names", data=description.class_names, dtype=h5py.string_dtype())
+        for column, cells in predicted.ids.items():
+            file.create_dataset(f"ids/{column}", data=cells, dtype=h5py.string_dtype())
         for row, values in predicted.each():
             store(name, row, values)
             if is_dense:

@@ -43,7 +43,8 @@ def recommend(dataset: Dataset, patch: int | Shape | None) -> Sections:
     is_picture = axes == 2 and dataset.shape[-1] in (1, 3) and min(lengths) >= 16
     if augment := _augmentation(dataset, lengths, is_picture):
         data["augment"] = augment
-    if target == "class":
+    # On tables, drawing evenly costs accuracy and seldom gains F1.
+    if target == "class" and axes:
         counts = np.bincount(np.asarray(dataset.train.labels), minlength=dataset.classes)
         if counts.max() >= RARE * counts[counts > 0].min():
             reason = f"Classes have from {counts.min():,} to {counts.max():,} samples. Draw evenly."

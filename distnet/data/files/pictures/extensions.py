@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from distnet.data.files.kinds import is_picture
 from distnet.data.files.locations import listed_path, reading, stem_and_suffix
-from distnet.data.files.readers import is_picture
 from distnet.data.samples import BadSample
 from distnet.errors import Refused
 from distnet.urls import file_system, is_url

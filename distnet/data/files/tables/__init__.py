@@ -1,1 +1,1 @@
-"""Text files: tables, lists of other files, and libsvm."""
+"""Tables: delimited text, workbooks, Parquet and JSON Lines."""

@@ -1,14 +1,14 @@
-"""How a table is laid out, judged from its first rows: the separator, and where its cells start."""
+"""How a delimited table is laid out, judged from its first rows: its separator and its header."""
 
 import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from typing import NamedTuple
 
+from distnet.data.files.kinds import is_picture
 from distnet.data.files.names import tidy
-from distnet.data.files.readers import is_picture
 from distnet.data.files.source import Keys
 from distnet.data.files.tables.numbers import is_missing, is_number
 from distnet.errors import Refused
@@ -16,61 +16,48 @@ from distnet.errors import Refused
 SEPARATORS = ("\t", ";", ",", "|")
 WORDS = {"tab": "\t", r"\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 COMMENTS = ("#", "```")
-HEAD_ROWS = 200
-HEAD_CELLS = 50_000
-FEWEST_HEAD_ROWS = 20
+MAX_HEAD_ROWS = 200
+MIN_HEAD_ROWS = 20
+MAX_HEAD_CELLS = 50_000
 
 Row = list[str]
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     separator: str
     header: Row | None
     rows: list[Row]
     """The first rows of data that are not blank."""
     rows_above: int
-    start: int
-    """Where the data starts in the text."""
+    data: str
+    """The text from the first row of data on."""
 
 
-def find_dialect(path: str, text: str, keys: Keys, expected: Collection[str]) -> Dialect:
-    """``expected`` has names that only a header would hold."""
-    separator, skipped = _separator(text, keys), _rows_above_header(keys)
-    if len(separator) != 1:
+def find_dialect(path: str, text: str, keys: Keys) -> Dialect:
+    skipped = 0 if keys.header is None or isinstance(keys.header, bool) else keys.header - 1
+    if re.search("^#", text, re.M) and _separator(re.sub("(?m)^#.*", "", text), keys, 0) == " ":
+        text = _without_comments(text)
+    if len(separator := _separator(text, keys, skipped)) != 1:
         raise Refused(f"data.separator should be one character, tab or space, not {separator}.")
-    rows, ends = _head(text, separator, skipped)
-    filled = [number for number, row in enumerate(rows) if any(row) and not _is_comment(row)]
-    if not filled and skipped:
-        raise Refused(f"{path} has nothing from row {keys.header} on, which data.header names.")
-    if not filled:
-        raise Refused(f"{path} is empty.")
-    numeric = numeric_columns([rows[number] for number in filled[len(filled) // 2 :]])
-    if keys.header is None or isinstance(keys.header, bool):
-        first = _first_row(rows, filled, numeric)
-    else:
-        first = skipped
-    below = [rows[number] for number in filled if number > first]
-    has_header = bool(keys.header)
-    if keys.header is None:
-        has_header = _is_header(rows[first], below, numeric, expected)
-    if not has_header:
-        return Dialect(separator, None, [rows[first], *below], first, ends[first])
+    rows, starts = _head(text, separator, skipped)
+    if not rows:
+        reason = f"has nothing from row {keys.header} on, which data.header names"
+        raise Refused(f"{path} {reason if skipped else 'is empty'}.")
+    numeric = numeric_columns(list(rows.values())[len(rows) // 2 :])
+    if keys.version > 1:
+        # A word is no sign of a header in a column that has words among its numbers, as tickets do.
+        beside_numbers = [row for row in rows.values() if _has_number(row, numeric)]
+        words = Counter(column for row in beside_numbers for column in _words(row, numeric))
+        numeric = {column for column in numeric if words[column] < 3} or numeric
+    first = min(rows) if type(keys.header) is int else _first_row(rows, numeric, keys.version)
+    top, *below = (row for number, row in rows.items() if number >= first)
+    if not (_is_header(top, below, numeric, keys) if keys.header is None else keys.header):
+        return Dialect(separator, None, [top, *below], first, text[starts[first] :])
     start = first + 1
-    if below and below[0] is rows[start] and _is_units(rows[start], numeric):
+    if start in rows and _is_units(rows[start], numeric):
         start, below = start + 1, below[1:]
-    header = [rows[first][0].removeprefix("# "), *rows[first][1:]] if rows[first] else []
-    return Dialect(separator, header, below, start, ends[start])
-
-
-def without_comments(text: str, keys: Keys) -> str:
-    """Where spaces divide cells, a comment looks like a row. NumPy writes its header as one."""
-    if not re.search("^#", text, re.M) or _separator(re.sub("(?m)^#.*", "", text), keys) != " ":
-        return text
-    last = re.match(r"(?:#.*\n)*#(.*)\n(?!#)(.*)", text)
-    if last and len(last[1].split()) == len(last[2].split()):
-        text = text[: last.start(1) - 1] + text[last.start(1) :]
-    return re.sub("(?m)^#.*", "", text)
+    header = [top[0].removeprefix("# "), *top[1:]]
+    return Dialect(separator, header, below, start, text[starts[start] :])
 
 
 def numeric_columns(rows: list[Row]) -> set[int]:
@@ -82,102 +69,105 @@ def numeric_columns(rows: list[Row]) -> set[int]:
     }
 
 
-def _rows_above_header(keys: Keys) -> int:
-    """Those that ``data.header`` passes over by naming a row."""
-    return 0 if keys.header is None or isinstance(keys.header, bool) else keys.header - 1
+def _without_comments(text: str) -> str:
+    """Where spaces divide cells, a comment looks like a row. NumPy writes its header as one."""
+    last = re.match(r"(?:#.*\n)*#(.*)\n(?!#)(.*)", text)
+    if last and len(last[1].split()) == len(last[2].split()):
+        text = text[: last.start(1) - 1] + text[last.start(1) :]
+    return re.sub("(?m)^#.*", "", text)
 
 
-def _head(text: str, separator: str, skipped: int) -> tuple[list[Row], list[int]]:
-    """The first rows, and where in the text each starts. The ``skipped`` ones count as blank."""
-    ends = [0]
-    position = 0
-
-    def advance(line: re.Match[str]) -> str:
-        nonlocal position
-        position = line.end()
-        return line[0].strip() + "\n" if separator == " " else line[0]
-
-    rows: list[Row] = []
-    cells = 0
-    lines = map(advance, re.finditer(r".*\n|.+", text))
-    try:
-        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
-            rows.append([tidy(cell) for cell in row] if len(rows) >= skipped else [])
-            ends.append(position)
-            cells += len(rows[-1])
-            count = len(rows) - skipped
-            if count >= HEAD_ROWS or (cells > HEAD_CELLS and count >= FEWEST_HEAD_ROWS):
+def _head(text: str, separator: str, skipped: int) -> tuple[dict[int, Row], list[int]]:
+    """The first rows by their numbers, less blanks and comments, and where every row starts."""
+    lines, ends = itertools.tee(re.finditer(r".*\n|.+", text))
+    texts = (line[0].strip() + "\n" if separator == " " else line[0] for line in lines)
+    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
+    rows, starts, cells, lines_read = {}, [0], 0, 0
+    # With the wrong separator, a wide row is one cell that is too long.
+    with suppress(csv.Error):
+        for number, raw in enumerate(itertools.islice(reader, skipped + MAX_HEAD_ROWS)):
+            starts.append([*itertools.islice(ends, reader.line_num - lines_read)][-1].end())
+            row = [tidy(cell) for cell in raw] if number >= skipped else []
+            lines_read, cells = reader.line_num, cells + len(row)
+            is_comment = row and row[0].startswith(COMMENTS) and not any(row[1:])
+            if any(row) and not is_comment and not row[0].startswith("sep="):
+                rows[number] = row
+            if cells > MAX_HEAD_CELLS and number + 1 >= skipped + MIN_HEAD_ROWS:
                 break
-    except csv.Error:
-        # With the wrong separator, a wide row is one cell that is too long.
-        pass
-    return rows, ends
+    return rows, starts
 
 
-def _separator(text: str, keys: Keys) -> str:
+def _separator(text: str, keys: Keys, skipped: int) -> str:
     """The character that cuts the most rows into the same number of cells."""
     if keys.separator:
         return WORDS.get(keys.separator, keys.separator)
     if declared := re.match(r'"?sep=(.)"?\n', text):
         return declared[1]
-
-    def head(separator: str) -> list[Row]:
-        return _head(text, separator, _rows_above_header(keys))[0]
+    heads = {mark: _head(text, mark, skipped)[0].values() for mark in (*SEPARATORS, " ")}
 
     def agreement(separator: str) -> float:
-        rows = [row for row in head(separator) if any(row) and not _is_comment(row)]
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        return max(widths.values(), default=0) / max(1, len(rows))
+        widths = Counter(len(row) for row in heads[separator] if len(row) > 1)
+        return max(widths.values(), default=0) / max(1, len(heads[separator]))
 
     best = max(SEPARATORS, key=agreement)
     # A column of paths may have spaces in them.
-    has_paths = any(is_picture(row[0]) for row in head(best) if row)
+    has_paths = any(is_picture(row[0]) for row in heads[best])
     return " " if agreement(best) < 0.3 and agreement(" ") > 0.5 and not has_paths else best
 
 
-def _is_comment(row: Row) -> bool:
-    return row[0].startswith("sep=") or (row[0].startswith(COMMENTS) and not any(row[1:]))
+def _has_number(row: Row, columns: set[int]) -> bool:
+    return any(is_number(cell) for column, cell in enumerate(row) if column in columns)
+
+
+def _words(row: Row, columns: set[int]) -> list[int]:
+    """Those of the columns in which a row has neither a number nor a gap."""
+    return [n for n, x in enumerate(row) if n in columns and not (is_number(x) or is_missing(x))]
+
+
+def _first_row(rows: dict[int, Row], numeric: set[int], version: int) -> int:
+    """The header, or the first row of data. Titles and notes above it have fewer cells."""
+    counts = {number: sum(map(bool, row)) for number, row in rows.items()}
+    usual = sorted(counts.values())[len(counts) // 2]
+    full = [number for number in rows if 2 * counts[number] > usual]
+
+    def is_data(number: int) -> bool:
+        row = rows.get(number, [])
+        return (_has_number(row, numeric) and not _words(row, numeric)) or any(map(is_picture, row))
+
+    data = next(filter(is_data, full), None)
+    if data is None:
+        return next(number for number in full if counts[number] >= max(usual - 1, min(usual, 2)))
+    above = [number for number in full if number < data]
+    if version > 1:
+        # The ordinary reading: the first row that names every column. An index has no name.
+        while not above and is_data(data - 1):
+            data -= 1
+        width = max(sum(map(bool, rows[number][1:])) for number in [*above, data])
+        first = next((n for n in above if sum(map(bool, rows[n][1:])) == width), None)
+        if first is not None and all(number in rows for number in range(first, data)):
+            return first
+    # Of equally full rows, the header is the first of the block that lies nearest to the data.
+    fullest = [n for n in above if counts[n] == max(map(counts.__getitem__, above))] or [data]
+    return max(number for number in fullest if number - 1 not in fullest)
+
+
+def _is_header(row: Row, below: list[Row], numeric: set[int], keys: Keys) -> bool:
+    if any(map(is_picture, row)):
+        return False
+    names = {*keys.recipe.get("header", ()), *keys.inputs, *keys.labels}
+    names |= {"label", "target", "class"} if keys.version > 1 else set()
+    if any(cell in names for cell in row if not is_number(cell)):
+        return True
+    if not numeric:
+        repeats = sum(any(other[n : n + 1] == [x] for other in below) for n, x in enumerate(row))
+        return 2 * repeats <= len(row)
+    # pandas numbers the columns that have no names.
+    is_counted = len(row) > 2 and row[:-1] == [str(number) for number in range(len(row) - 1)]
+    return is_counted or bool(_words(row, numeric))
 
 
 def _is_units(row: Row, numeric: set[int]) -> bool:
     """Whether a row has units over the numbers, or dashes where they have none."""
     cells = [cell for column, cell in enumerate(row) if column in numeric and cell]
-    words = [cell for cell in cells if not is_missing(cell)]
     has_nothing_else = "-" in cells and len(cells) == sum(map(bool, row))
-    return (len(words) > 1 or has_nothing_else) and not any(map(is_number, cells))
-
-
-def _first_row(rows: list[Row], filled: list[int], numeric: set[int]) -> int:
-    """The header, or the first row of data. Titles and notes above it have fewer cells."""
-    counts = {number: sum(map(bool, rows[number])) for number in filled}
-    usual = sorted(counts.values())[len(counts) // 2]
-
-    def is_data(number: int) -> bool:
-        cells = [cell for column, cell in enumerate(rows[number]) if column in numeric]
-        has_numbers = any(map(is_number, cells)) and all(
-            is_number(cell) or is_missing(cell) for cell in cells
-        )
-        return has_numbers or any(map(is_picture, rows[number]))
-
-    full = [number for number in filled if 2 * counts[number] > usual]
-    first_data = next((number for number in full if is_data(number)), None)
-    if first_data is None:
-        return next(number for number in full if counts[number] >= max(usual - 1, min(usual, 2)))
-    # Of equally full rows, the header is the first of the block that lies nearest to the data.
-    above = [number for number in full if number < first_data] or [first_data]
-    fullest = [n for n in above if counts[n] == max(map(counts.__getitem__, above))]
-    return max(number for number in fullest if number - 1 not in fullest)
-
-
-def _is_header(row: Row, below: list[Row], numeric: set[int], expected: Collection[str]) -> bool:
-    if any(map(is_picture, row)):
-        return False
-    if any(cell in expected for cell in row if not is_number(cell)):
-        return True
-    if numeric:
-        # pandas numbers the columns that have no names.
-        is_counted = len(row) > 2 and row[:-1] == [str(number) for number in range(len(row) - 1)]
-        cells = [cell for column, cell in enumerate(row) if column in numeric]
-        return is_counted or any(not is_number(cell) and not is_missing(cell) for cell in cells)
-    repeated = [any(other[n : n + 1] == [cell] for other in below) for n, cell in enumerate(row)]
-    return 2 * sum(repeated) <= len(row)
+    return (len(_words(row, numeric)) > 1 or has_nothing_else) and not _has_number(row, numeric)

@@ -1,54 +1,83 @@
-"""Telling from its first lines whether a text file is a table, a list of files or libsvm."""
+"""Choosing the reader for a table, a list of files or libsvm text."""
 
 import itertools
-import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from distnet.data.files.locations import exists, listed_path, missing_file
+from distnet.data.files.arrays.lists import listed_arrays
+from distnet.data.files.arrays.opening import open_arrays
+from distnet.data.files.kinds import PARQUET, WORKBOOKS, is_picture, kind_of
+from distnet.data.files.locations import suffix_of
 from distnet.data.files.parts import choose_parts, part_of
-from distnet.data.files.readers import is_picture, kind_of, open_source
+from distnet.data.files.pictures.lists import FileLists, file_columns
 from distnet.data.files.source import Keys, Source
-from distnet.data.files.tables.text import read_text
+from distnet.data.files.tables.delimited import read_delimited
+from distnet.data.files.tables.frames import read_json, read_parquet, read_workbook
+from distnet.data.files.tables.source import Tables
+from distnet.data.files.tables.table import Table, TableFile
+from distnet.data.files.text import read_text
 from distnet.errors import Refused
-from distnet.urls import is_url
 
 FIRST_LINES = 20
 SPARSE_LINE = re.compile(r"([-+.,\deE]+\s+)?(qid:\d+\s+)?\d+:[-+.\w]+(\s+\d+:|\s*(#|$))")
 PATH_AND_LABEL = re.compile(r"^[ \t]*(\S.*?\.\w{3,4}(?:\.gz)?)[ \t]+(?=\S)", re.M)
+JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
-def open_texts(paths: Sequence[str], keys: Keys) -> Source:
+def open_tables(paths: Sequence[str], keys: Keys) -> Source:
     if keys.labelled and len(paths) > 1:
         # Beside a training file, only those count whose names say that they are held out.
         parts = choose_parts({part_of(path) for path in paths})
         paths = [path for path in paths if part_of(path) in parts]
-    texts = {path: read_text(path, keys.encoding) for path in paths}
-    lines = _first_lines(texts[paths[0]])
-    if not lines:
-        raise Refused(f"{paths[0]} is empty.")
-    if all(kind_of(line.strip("\"'")) == "array" for line in lines):
-        files = [file for path, text in texts.items() for file in _listed_arrays(path, text)]
+    decoded = {x: read_text(x, keys) for x in paths if suffix_of(x) not in PARQUET + WORKBOOKS}
+    texts = {path: text for path, (text, _) in decoded.items()}
+    lines = _first_lines(texts.get(paths[0], ""))
+    if lines and all(kind_of(line.strip("\"'")) == "array" for line in lines):
+        arrays = [file for path, text in texts.items() for file in listed_arrays(path, text)]
         # Caffe's files hold stacks of samples.
-        return open_source(files, keys if keys.per_file else replace(keys, per_file=False))
+        return open_arrays(arrays, keys if keys.per_file else replace(keys, per_file=False))
     if 2 * sum(bool(SPARSE_LINE.match(line)) for line in lines) > len(lines):
-        from distnet.data.files.tables.libsvm import Libsvm, SparseFile
+        from distnet.data.files.libsvm import Libsvm, SparseFile
 
         return Libsvm([SparseFile(path, text) for path, text in texts.items()], keys)
-
-    from distnet.data.files.tables.source import open_tables
-    from distnet.data.files.tables.table import Table
-
-    if not keys.separator and all(map(_is_path_and_label, lines)):
-        # In Caffe's lists of images, a path may hold the space that also ends it.
-        texts = {path: PATH_AND_LABEL.sub("\\1\t", text) for path, text in texts.items()}
-        keys = replace(keys, separator="\t")
-    tables = [Table(path, text, keys) for path, text in texts.items()]
+    files = [_read_as_trained(path, texts.get(path, ""), keys) for path in paths]
+    encodings = [name for _, name in decoded.values() if not name.lower().startswith("utf")]
+    files[0].found["encoding"] = encodings[0] if encodings else None
     # A competition's test file has no labels.
-    width = max(len(table.names) for table in tables) if keys.labelled else 0
-    tables = [one for one in tables if part_of(one.path) != "test" or len(one.names) >= width]
-    return open_tables(tables, keys)
+    width = max(len(file.columns) for file in files) if keys.labelled else 0
+    table = Table([x for x in files if part_of(x.path) != "test" or len(x.columns) >= width])
+    listing = file_columns(table, keys)
+    return FileLists(table, keys, listing) if listing else Tables(table, keys)
+
+
+def _read_as_trained(path: str, text: str, keys: Keys) -> TableFile:
+    """With training's separator and header, if they find the model's columns. Else afresh."""
+    needed = [feature["name"] for feature in keys.recipe.get("features", ())]
+    header = keys.trained("header") if keys.header is None else keys.header
+    separator = keys.separator or keys.trained("separator")
+    # Any list has a column 1, so only a name confirms a list's layout.
+    if "keys" in keys.recipe and (needed or header is not False):
+        with suppress(Refused):
+            file = _read(path, text, replace(keys, header=header, separator=separator))
+            if all(map(file.find, needed or [keys.recipe["file_column"]])):
+                return file
+    return _read(path, text, keys)
+
+
+def _read(path: str, text: str, keys: Keys) -> TableFile:
+    if suffix_of(path) in PARQUET + WORKBOOKS:
+        return (read_parquet if suffix_of(path) in PARQUET else read_workbook)(path, keys)
+    # The first release took JSON for CSV, whose first column it then named 1, or {"a": 0.
+    first_name = keys.recipe.get("header", ["" if keys.recipe else "1"])[0]
+    was_csv = keys.version == 1 and first_name.startswith(("1", "{"))
+    if not was_csv and (JSON.match(text) or suffix_of(path) in (".jsonl", ".ndjson")):
+        return read_json(path, text, keys)
+    if not keys.separator and all(map(_is_path_and_label, _first_lines(text))):
+        # In Caffe's lists of images, a path may hold the space that also ends it.
+        text, keys = PATH_AND_LABEL.sub("\\1\t", text), replace(keys, separator="\t")
+    return read_delimited(path, text, keys)
 
 
 def _first_lines(text: str) -> list[str]:
@@ -57,26 +86,6 @@ def _first_lines(text: str) -> list[str]:
 
 
 def _is_path_and_label(line: str) -> bool:
-    if re.search("[,;\t|]", line):
-        return False
     match = PATH_AND_LABEL.match(line)
-    return is_picture(line) or bool(match and is_picture(match[1]))
-
-
-def _listed_arrays(path: str, text: str) -> list[str]:
-    """The files that a list names, from its own folder or from the nearest above that has them."""
-    names = [(row, line.strip().strip("\"'")) for row, line in enumerate(text.split("\n"), 1)]
-    names = [(row, name) for row, name in names if name and not name.startswith("#")]
-    if not names:
-        raise Refused(f"{path} is empty.")
-    # Caffe's lists count from where Caffe was started, which is usually above them.
-    steps = posixpath.dirname(path).split("/")
-    # A URL ends at its scheme and host, and a local path at the working folder.
-    fewest_steps = 3 if is_url(path) else 0
-    folders = ["/".join(steps[:count]) for count in reversed(range(fewest_steps, len(steps) + 1))]
-    folder = next((x for x in folders if exists(listed_path(x, names[0][1]))), folders[0])
-    files = [listed_path(folder, name) for _, name in names]
-    for (row, _), file in zip(names, files, strict=True):
-        if not exists(file):
-            raise missing_file(f"{path} row {row}", file, "Paths count from the list's folder.")
-    return files
+    has_path = is_picture(line) or bool(match and is_picture(match[1]))
+    return has_path and not re.search("[,;\t|]", line)

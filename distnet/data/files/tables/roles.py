@@ -1,15 +1,18 @@
 """The columns of a table that are not inputs: its labels, its groups and its parts."""
 
 import fnmatch
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from distnet.data.files.labels import are_lists
+from distnet.data.files.names import tidy
 from distnet.data.files.parts import PARTS
 from distnet.data.files.source import Keys, Unclear, listed
 from distnet.data.files.tables.features import column_numbers, loosely
-from distnet.data.files.tables.table import Table, fold
+from distnet.data.files.tables.table import Table, fold, is_id
 from distnet.errors import Refused
 from distnet.graph.node import Array
 
@@ -18,6 +21,7 @@ USUAL_LABELS = ("label", "labels", "target", "class", "classes", "outcome", "y")
 USUAL_PARTS = ("split", "set", "subset", "part", "partition")
 NO_LABEL = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "?"}
 TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+MIN_GROUPS = 5
 
 
 def named_columns(table: Table, names: Sequence[str], key: str) -> list[str]:
@@ -42,11 +46,12 @@ def label_columns(table: Table, keys: Keys, taken: Sequence[str], is_list: bool)
     usual = [name for name in usual if fold(name) != "y" or not table.find("x") or len(free) == 2]
     if len(usual) == 1 or (is_list and len(free) == 1):
         return usual or free
-    if is_list and free and all(np.isin(_flags(table, name), (0, 1)).all() for name in free):
+    if is_list and free and all(np.isin(_flags(table, name)[0], (0, 1)).all() for name in free):
         return free
     words = [name for name in free if table.numbers(name)[1].mean() > 0.5]
     constant = [name for name in words if len(set(table.texts(name))) == 1 < len(words)]
-    words, free = ([name for name in some if name not in constant] for some in (words, free))
+    ids = [name for name in words if is_id(name) and keys.version > 1]
+    words, free = ([x for x in some if x not in constant + ids] for some in (words, free))
     # The one column of words, at either end of a table of numbers.
     is_at_an_end = len(words) == 1 and words[0] in (free[0], free[-1])
     may_be_classes = not usual and keys.target in (None, "class")
@@ -54,7 +59,9 @@ def label_columns(table: Table, keys: Keys, taken: Sequence[str], is_list: bool)
         return words
     if not free:
         raise Refused(f"{table.path} has no column of labels.")
-    guess = (usual or free[::-1])[0]
+    # Labels come last in most tables, but a column of names or one with many gaps holds none.
+    likely = (name for name in reversed(free) if _may_be_labels(table, name))
+    guess = usual[0] if usual else next(likely, free[-1])
     raise Unclear(
         f"{table.path} does not say which column holds the labels. Set data.labels, "
         f"as in data.labels={guess}. Its columns are {listed(table.names)}.",
@@ -63,49 +70,76 @@ def label_columns(table: Table, keys: Keys, taken: Sequence[str], is_list: bool)
     )
 
 
-def read_label_cells(tables: Sequence[Table], names: Sequence[str], keys: Keys) -> Array:
-    """The labels as (N, K) numbers, or as text if one column has mostly words."""
-    reason = f"which holds the labels in {tables[0].path}"
-    columns = [[(table, table.require(name, reason)) for table in tables] for name in names]
+def read_label_cells(table: Table, names: Sequence[str], keys: Keys) -> tuple[Array, Array]:
+    """The labels as (N, K) numbers, or as text if one column has words, and who has none."""
     if len(names) > 1:
-        return np.column_stack([np.hstack([_flags(*one) for one in column]) for column in columns])
-    [column] = columns
-    texts = np.concatenate([table.texts(name) for table, name in column])
-    if names[0] in named_columns(tables[0], keys.categories, "categories"):
-        return texts[:, None]
-    values, is_word = np.hstack([table.numbers(name) for table, name in column])
+        values, is_word = np.stack([_flags(table, name) for name in names], axis=-1)
+        return values, (np.isnan(values) & (is_word == 0)).any(axis=1)
+    texts = (table.cells if keys.version > 1 else table.texts)(name := names[0])
+    values, is_word = table.numbers(name)
     # A few words among many different numbers are mistakes. Among a few, they are classes.
-    are_amounts = len(np.unique(values[is_word == 0])) > 10 * len(set(texts[is_word > 0]))
-    is_text = keys.target == "multilabel" or not are_amounts or is_word.mean() > 0.5
-    if keys.target != "number" and is_word.any() and (is_text or keys.target == "class"):
-        return _one_spelling(texts)[:, None]
-    if keys.target == "multilabel":
-        return texts[:, None]
-    advice = "Correct it, or set data.target to class."
-    return np.concatenate([column_numbers(*one, advice) for one in column])[:, None]
+    are_amounts = len(np.unique(values[~is_word])) > 10 * len(set(texts[is_word]))
+    is_text = keys.target in ("multilabel", "class") or not are_amounts or is_word.mean() > 0.5
+    if name not in named_columns(table, keys.categories, "categories"):
+        if keys.target != "number" and is_word.any() and is_text:
+            texts = _one_spelling(texts)
+        elif keys.target != "multilabel":
+            values = column_numbers(table, name, "Correct it, or set data.target to class.")
+            return values[:, None], np.isnan(values)
+    # An empty list of labels says that none of them applies.
+    are_tags = keys.target == "multilabel" or (not keys.target and are_lists(list(set(texts))))
+    return texts[:, None], (texts == "") & (not are_tags)
 
 
 def part_column(table: Table) -> str | None:
     """A column that puts each sample in train, val or test."""
-    for name in filter(None, map(table.find, USUAL_PARTS)):
-        if {text.lower() for text in table.texts(name)} <= PARTS.keys():
-            return name
-    return None
+    names = filter(None, map(table.find, USUAL_PARTS))
+    return next((x for x in names if {y.lower() for y in table.texts(x)} <= PARTS.keys()), None)
+
+
+def group_column(table: Table, names: Sequence[str], labels: Array) -> str | None:
+    """The id that repeats. Of several, the finest, or one that holds it as a patient its visits."""
+    texts = {name: table.texts(name).tolist() for name in names if is_id(name)}
+    counts = {name: len(set(column) - {""}) for name, column in texts.items()}
+    chosen = None
+    for name in sorted(texts, key=counts.__getitem__, reverse=True):
+        repeats = MIN_GROUPS <= counts[name] < len(table) - texts[name].count("")
+        # Holding out an id that stands for the class would hold out the whole class.
+        is_class = labels.shape[1] == 1 and _decides(labels[:, 0].tolist(), texts[name])
+        is_class = is_class and len(table) >= 2 * len(set(labels[:, 0].tolist()))
+        if repeats and not is_class and (not chosen or _decides(texts[chosen], texts[name])):
+            chosen = name
+    return chosen
+
+
+def _decides(first: Sequence[object], second: Sequence[object]) -> bool:
+    return len(set(zip(first, second, strict=True))) == len(set(first))
+
+
+def _may_be_labels(table: Table, name: str) -> bool:
+    values, is_word = table.numbers(name)
+    if not is_word.any():
+        return not is_id(name) and np.isnan(values).mean() < 0.5
+    texts = table.texts(name)
+    return (texts == "").mean() < 0.5 and 2 * len(set(texts)) <= len(table)
 
 
 def _flags(table: Table, name: str) -> Array:
-    """A column's numbers, with 1 for yes, 0 for no and NaN for other words."""
+    """A column's numbers, with 1 for yes, 0 for no and NaN for other words, and which are words."""
     values, is_word = table.numbers(name)
     if is_word.any():
         values[is_word] = [TRUTHS.get(text.lower(), np.nan) for text in table.texts(name)[is_word]]
-    return values
+    return np.stack([values, is_word])
 
 
 def _one_spelling(texts: Array) -> Array:
     """Cat and cat are one class, under the commoner spelling. Short codes, like Aa, are exact."""
-    spellings: dict[str, str] = {}
-    chosen = {
-        text: spellings.setdefault(loosely(text) if len(text) > 2 else text, text)
-        for text, _ in Counter(texts.tolist()).most_common()
-    }
-    return np.array(["" if text in NO_LABEL else chosen[text] for text in texts], object)
+    counts, spellings = Counter(map(tidy, texts)), dict.fromkeys(NO_LABEL, "")
+    # Among codes like EU and AS, NA is one more.
+    if all(re.fullmatch("[A-Z]{2}|", text) for text in counts):
+        del spellings["NA"]
+    commonest: dict[str, str] = {}
+    for text, _ in counts.most_common():
+        usual = commonest.setdefault(loosely(text) if len(text) > 2 else text, text)
+        spellings.setdefault(text, usual)
+    return np.array([spellings[tidy(text)] for text in texts], object)

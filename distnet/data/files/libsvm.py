@@ -18,7 +18,7 @@ from distnet.graph.node import Array
 with needing("libsvm", "Reading libsvm files"):
     from sklearn.datasets import load_svmlight_file
 
-MOST_FEATURES = 2_000_000
+MAX_FEATURES = 2_000_000
 
 
 class SparseFile:
@@ -31,7 +31,7 @@ class SparseFile:
         self.matrix, self.labels = self._parse(list(filter(None, lines)))
         values, features = self.matrix.data, self.matrix.indices
         self._refuse_first(~np.isfinite(values), "a value is not finite in 32 bits")
-        self._refuse_first(features > MOST_FEATURES, f"the limit is {MOST_FEATURES:,} features")
+        self._refuse_first(features > MAX_FEATURES, f"the limit is {MAX_FEATURES:,} features")
 
     def place(self, row: int) -> str:
         return f"{self.path} row {self.rows[row]}"
