@@ -40,9 +40,12 @@ def write_outputs(saved: Saved, paths: Sequence[str], out: Path, config: Config)
         return {name: blob.channels_first() for name, blob in outputs.items()}
 
     device, precision = device_and_precision(config)
-    with using(device=device, precision=precision, training=False):
-        outputs = jit(forward)(inputs)
-    arrays = {name: x.numpy().astype(x.dtype.wide.numpy) for name, x in outputs.items()}
+    try:
+        with using(device=device, precision=precision, training=False):
+            outputs = jit(forward)(inputs)
+        arrays = {name: x.numpy().astype(x.dtype.wide.numpy) for name, x in outputs.items()}
+    except IndexError as error:
+        raise Refused(f"The network cannot take {', '.join(paths)}. {error}") from error
     if precision is DType.float16 and (name := first_not_finite(arrays)):
         raise Refused(f"The output {name} is not finite in FP16. Add --precision fp32.")
     with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
