@@ -52,6 +52,17 @@ def test_unlabelled_places_count_in_no_loss_or_score():
     assert summary["val_loss"] == pytest.approx(losses.mean(), rel=1e-4)
 
 
+def test_predictions_in_hdf5_lie_as_their_files_do():
+    dn.train(UNET | {"data": {"path": "d"}, "loss": "cross_entropy"})
+    volume = nibabel.load("d/val/imagesTr/0.nii")
+    volume.as_reoriented([[1, -1], [0, 1], [2, 1]]).to_filename("turned.nii")
+    predict(open_model("run"), [volume.get_filename(), "turned.nii"], Form(Path("out.h5")))
+    with h5py.File("out.h5") as file:
+        for name in ("probabilities", "masks"):
+            plain, turned = (file[name][row][()] for row in "01")
+            np.testing.assert_allclose(turned, plain[::-1].swapaxes(0, 1), atol=1e-6)
+
+
 def test_a_named_label_is_left_out_beside_unlabelled_places_and_padding():
     data = {"path": "d", "patch": [4, 8, 2]}
     dn.train(UNET | {"data": data, "loss": {"name": "dice_cross_entropy", "ignore_label": 1}})

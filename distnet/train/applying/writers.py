@@ -15,6 +15,7 @@ from distnet.atomic import replacing
 from distnet.data.description import Description
 from distnet.data.files import mask_file
 from distnet.data.files.locations import stem_and_suffix
+from distnet.data.files.pictures.writing import in_file_orientation
 from distnet.data.samples import Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array
@@ -111,10 +112,16 @@ def write_hdf5(predicted: Predicted, out: Path) -> None:
     inputs, description = predicted.inputs, predicted.description
     is_dense = description.target == "mask"
     name = "numbers" if description.target == "number" else "probabilities"
+
+    def as_in_file(row: int, values: Array) -> Array:
+        return in_file_orientation(values, inputs.place(row), description.recipe)
+
+    rows = range(len(inputs)) if is_dense else ()
+    shapes = {as_in_file(row, np.broadcast_to(0, inputs.shape_of(row))).shape for row in rows}
     with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
 
         def store(name: str, row: int, value: Array) -> None:
-            if is_dense and not all(inputs.shape):
+            if len(shapes) > 1:
                 file[f"{name}/{row}"] = value
             else:
                 file.require_dataset(name, (len(inputs), *value.shape), value.dtype)[row] = value
@@ -125,9 +132,10 @@ def write_hdf5(predicted: Predicted, out: Path) -> None:
         for column, cells in predicted.ids.items():
             file.create_dataset(f"ids/{column}", data=cells, dtype=h5py.string_dtype())
         for row, values in predicted.each():
-            store(name, row, values)
+            stored = as_in_file(row, values) if is_dense else values
+            store(name, row, stored)
             if is_dense:
-                store("masks", row, _mask(values))
+                store("masks", row, _mask(stored))
 
 
 def write_masks(predicted: Predicted, folder: Path) -> None:

@@ -37,7 +37,7 @@ def with_extensions(folder: str, names: Sequence[str]) -> list[str]:
 def _matches(folder: str, names: Sequence[str]) -> list[list[str]]:
     """For each name that lacks an extension, the pictures that have it. A folder is listed once."""
     listings: dict[str, dict[str, list[str]]] = {}
-    found = []
+    found: list[list[str]] = []
     for name in names:
         # A column of web addresses is no reason to ask their servers.
         if not name or is_picture(name) or is_url(name):
