@@ -17,6 +17,7 @@ from distnet.data.files.source import VERSION, Keys, Recipe, Source, version_of
 from distnet.data.history import History
 from distnet.data.samples import Joined, Samples
 from distnet.errors import Refused
+from distnet.redaction import redact
 
 Paths = str | Annotated[list[str], MinLen(1)]
 Names = str | int | list[str]
@@ -77,7 +78,7 @@ def from_files(
         version=version_of(known.recipe) if known else version,
     )
     paths = _names(path)
-    name = posixpath.basename(stem_and_suffix(paths[0].rstrip("/"))[0])
+    name = posixpath.basename(stem_and_suffix(redact(paths[0]).rstrip("/"))[0])
     second = partial(_second_source, val, paths, keys) if isinstance(val, str | list) else val
     source = open_source(expand(paths), keys)
     history = history or History(keys.version)

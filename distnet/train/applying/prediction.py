@@ -95,7 +95,7 @@ def predict(
 def _check_out(saved: Saved, paths: Sequence[str], form: Form, ids: Sequence[str] = ()) -> None:
     if form.out is not None:
         # For a run at a URL, the config is a local copy.
-        sources = [saved.name, *filter(None, [saved.config_path])]
+        sources = [saved.name, str(saved.config_path)] if saved.config_path else [saved.name]
         inputs = [*paths, *(place for source in sources for place in inputs_of_model(source))]
         is_own = partial(writers.holds_predictions, description=saved.description, ids=ids)
         check_output(form.out, inputs, is_own=is_own, overwrite=form.overwrite)
