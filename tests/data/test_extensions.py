@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from distnet.data.files import from_files
 from distnet.data.files.pictures.extensions import are_pictures, with_extensions
 from distnet.errors import Refused
 
@@ -28,3 +29,12 @@ def test_labels_are_not_taken_for_the_names_of_numbered_images():
     assert are_pictures("d", ["0", "1", "007"])
     assert not are_pictures("d", ["0", "1"] * 3)
     assert not are_pictures("nowhere", ["0", "1", "a/b\0"])
+
+
+def test_a_table_of_inputs_among_its_images_is_a_list_only_if_it_is_told_so(save_image, here):
+    for row in range(12):
+        save_image(f"e/s{row}.png", np.full((2, 2), row, np.uint8))
+    lines = [f"s{row},{row * row / 7},{row % 2}\n" for row in range(12)]
+    (here / "e/t.csv").write_text("".join(["id,area,label\n", *lines]))
+    assert from_files(path="e/t.csv").shape == (1,)
+    assert from_files(path="e/t.csv", folder=".").shape == (2, 2, 1)

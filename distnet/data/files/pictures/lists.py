@@ -30,7 +30,9 @@ def file_columns(table: Table, keys: Keys) -> list[str]:
     first, asked_for = table.files[0], roles.named_columns(table, keys.inputs, "inputs")
     heads = {name: column[:FIRST_ROWS] for name, column in first.columns.items()}
     files = [name for name, head in heads.items() if any(map(is_picture, map(str, head)))]
-    if not files and (keys.version > 1 or keys.folder):
+    # A table of inputs may lie among images that are named by its ids.
+    may_be_list = len(table.names) <= 2 or asked_for or keys.recipe
+    if not files and (keys.folder or (keys.version > 1 and may_be_list)):
         # The names may lack their extension.
         folder, names = _folder(first.path, keys), asked_for or table.names[:FIRST_COLUMNS]
         files = [x for x in names if are_pictures(folder, first.cells(x, FIRST_ROWS).tolist())][:1]
