@@ -122,6 +122,7 @@ def main() -> None:
                 kill_rank((number + 1) % arguments.ranks, out)
             progress.watch_until(begin + kills * period)
             progress.await_new_step()
+        rescues = log.read_text().count("has saved step")
 
     calm = [(first, begin), *((start + period / 2, start + period) for start in starts)]
     speed = sum(progress.steps_between(*span) for span in calm) / sum(b - a for a, b in calm)
@@ -130,6 +131,7 @@ def main() -> None:
     for number, start in enumerate(starts):
         lost = period - progress.steps_between(start, start + period) / speed
         say(f"Killing rank {(number + 1) % arguments.ranks} cost {lost:.1f} s")
+    say(f"A survivor saved the last step after {rescues} of {kills} kills")
     disturbed = progress.steps_between(begin, begin + kills * period) / (kills * period)
     say(
         f"With a kill every {period:g} s: {disturbed:.2f} steps/s, which is "
