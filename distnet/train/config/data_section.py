@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Interval
 from pydantic_core import to_jsonable_python
 
-from distnet.backends import allowed_cores
+from distnet.backends.affinity import core_share
 from distnet.comm.lifetime import core_sharers
 from distnet.data import AUGMENTATIONS, SOURCES, Dataset
 from distnet.data.description import Description, Target
@@ -62,7 +62,7 @@ class Feeding(Section):
 
     def worker_count(self) -> int:
         # A thread often waits for the disk or the GIL, which would leave its core idle.
-        own_cores = max(1, len(allowed_cores()) // core_sharers())
+        own_cores = core_share(core_sharers())
         return self.workers or min(MOST_DEFAULT_WORKERS, 2 * own_cores)
 
 
