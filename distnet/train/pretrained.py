@@ -55,7 +55,7 @@ def match_colours(model: Module, inputs: Samples, shape: Shape) -> list[str]:
     """
     if not (isinstance(model, ImportedModel) and model.takes_blue_first and shape[-1:] == (3,)):
         return []
-    from distnet.data.files.readers import IMAGES
+    from distnet.data.files.kinds import IMAGES
     from distnet.formats.caffe.colours import put_red_first
 
     if not inputs.place(0).lower().endswith(IMAGES):

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from distnet.comm.discovery import announced_rank
 from distnet.data.files import read_inputs_and_ids
 from distnet.errors import Refused
 from distnet.formats.imported import ImportedModel
@@ -21,6 +22,8 @@ from distnet.train.experiment import refusing_bad_shapes
 from distnet.train.folder import strict_json
 from distnet.train.inference import Inference
 from distnet.train.inputs import inputs_of_model
+from distnet.train.logs import tell
+from distnet.train.pretrained import match_colours
 from distnet.train.saved import Saved
 
 HDF5_SUFFIXES = ".h5", ".hdf5"
@@ -78,6 +81,8 @@ def predict(
         raise Refused("These inputs differ in size. Give them to this model one size at a time.")
     predictor = predictor_for(saved, config, description, len(inputs))
     with closing(predictor.readers), refusing_bad_shapes(config):
+        for note in match_colours(saved.model, inputs, predictor.shape):
+            tell(note, announced_rank())
         batches = Inference(predictor, [inputs]).run()
         predicted = writers.Predicted(inputs, description, batches, ids)
         if out is None and form.as_json:
