@@ -88,6 +88,9 @@ def outcome(case, path, channels_last):
         if "float" in wanted.dtype.name:
             # The package's own runner allows bfloat16 two units in the last place.
             rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
+            # The reference rounds attention's scores to FP16, where ours stay in FP32.
+            if wanted.dtype == np.float16 and case.name.startswith("test_attention"):
+                rtol = max(rtol, 2**-9)
             actual, wanted = actual.astype(np.float64), wanted.astype(np.float64)
             np.testing.assert_allclose(actual, wanted, rtol, case.atol)
         else:
