@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from distnet.data.description import Description
+from distnet.data.description import VERSION, Description
 from distnet.data.history import SplitRecord
 from distnet.data.samples import Samples
 
@@ -52,7 +52,9 @@ class Dataset:
         """Classified arrays, whose mean and standard deviation are computed from ``train``."""
         inputs = np.asarray(train.inputs)
         mean, std = channel_statistics(inputs)
-        return cls(name, train, val, Description(inputs.shape[1:], class_names, mean, std))
+        recipe = {"version": VERSION}
+        description = Description(inputs.shape[1:], class_names, mean, std, recipe=recipe)
+        return cls(name, train, val, description)
 
     @property
     def shape(self) -> tuple[int, ...]:

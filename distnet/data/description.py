@@ -10,6 +10,9 @@ import numpy as np
 
 from distnet.graph.node import Array, Shape
 
+VERSION = 2
+"""Today's rules for reading, splitting and preprocessing. Those of the first release are 1."""
+
 Target = Literal["class", "multilabel", "number", "mask"]
 
 
@@ -52,11 +55,15 @@ class Description:
         return len(self.class_names)
 
     @property
+    def is_from_files(self) -> bool:
+        """False for a known data set or an imported model, whose labels count from 0."""
+        return bool(self.recipe.keys() - {"version"})
+
+    @property
     def label_values(self) -> tuple[str, ...]:
         """What stands for each class in the files."""
-        # A known data set or an imported model has no recipe, and its labels count from 0.
         counted = map(str, range(self.classes))
-        return tuple(self.recipe.get("values", self.class_names) if self.recipe else counted)
+        return tuple(self.recipe.get("values", self.class_names) if self.is_from_files else counted)
 
     def as_json(self) -> dict[str, Any]:
         return {**vars(self), "mean": self.mean.tolist(), "std": self.std.tolist()}

@@ -11,11 +11,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from distnet.data.description import Description
+from distnet.data.description import VERSION, Description
 from distnet.graph.node import Array
-
-VERSION = 2
-"""Today's rules for reading, splitting and preprocessing. Those of the first release are 1."""
 
 Method = Literal["content", "occurrence", "name", "position"]
 """What a sample is recognised by.

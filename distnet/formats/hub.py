@@ -55,7 +55,7 @@ class Card(BaseModel, defer_build=True):
 
     def model_input(self) -> tuple[Shape, Description]:
         """The shape that the model takes, which is the centre of the image that is described."""
-        from distnet.data.description import Description
+        from distnet.data.description import VERSION, Description
 
         stated = self.pretrained_cfg
         assert stated is not None
@@ -68,6 +68,7 @@ class Card(BaseModel, defer_build=True):
             class_names=names if len(names) == classes else tuple(map(str, range(classes))),
             mean=WHITE * np.array(stated.mean, np.float32),
             std=WHITE * np.array(stated.std, np.float32),
+            recipe={"version": VERSION},
         )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from distnet.comm.discovery import announced_rank
-from distnet.data.description import Description
+from distnet.data.description import VERSION, Description
 from distnet.errors import Refused
 from distnet.formats import hub, networks
 from distnet.formats.imported import ImportedModel
@@ -201,4 +201,5 @@ def _plain(model: ImportedModel, shape: Shape, batch: int) -> Description:
         mean=np.full(channels, mean if len(mean) in (1, channels) else 0, np.float32),
         std=np.full(channels, model.input_std or 1, np.float32),
         target="mask" if math.prod(outputs[:-1]) > 1 else "class",
+        recipe={"version": VERSION},
     )

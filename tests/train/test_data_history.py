@@ -10,6 +10,7 @@ from PIL import Image
 
 import distnet as dn
 from distnet.data.files import identity
+from distnet.data.history import History
 from distnet.formats.checkpoint import read_checkpoint
 from distnet.formats.safetensors import read_description
 from distnet.train.applying.scoring import assess
@@ -164,6 +165,13 @@ def test_a_run_of_the_first_release_refuses_changed_data():
     for attempt in samples_scored, lambda: train(3, accept_changes=True):
         with pytest.raises(dn.Refused, match="only by their positions"):
             attempt()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_of_a_known_data_set_reads_files_by_the_rules_of_its_run(version):
+    config = {"model": "mlp", "data": {"name": "synthetic", "shape": [3], "classes": 2}}
+    known = prepare(config, ["device=cpu"], None, History(version)).dataset.description
+    assert (known.recipe, known.label_values) == ({"version": version}, ("0", "1"))
 
 
 class Flipping:

@@ -28,4 +28,5 @@ def digits() -> Dataset:
         val=Split(images[held_out], labels[held_out]),
         class_names=tuple(str(digit) for digit in range(10)),
     )
-    return replace(dataset, description=replace(dataset.description, recipe={"white": WHITE}))
+    recipe = {**dataset.description.recipe, "white": WHITE}
+    return replace(dataset, description=replace(dataset.description, recipe=recipe))

@@ -121,7 +121,7 @@ def fitting_inputs(source: Source, recipe: Recipe, target: Target) -> Samples:
 def _learned_coding(learned: Description, classes: Classes) -> Coding:
     coding = Coding.of(learned)
     # An imported model's outputs are only numbered, and the key says which label is which.
-    if not learned.recipe and isinstance(classes, list) and len(classes) == learned.classes:
+    if not learned.is_from_files and isinstance(classes, list) and len(classes) == learned.classes:
         return replace(coding, values=tuple(classes))
     return coding
 

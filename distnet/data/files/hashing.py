@@ -125,7 +125,7 @@ def _file_digest(path: str) -> bytes:
             if is_url(path):
                 return _remote_digest(path, file.read())
             if not _is_compressed(path):
-                return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+                return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
             size = os.fstat(file.fileno()).st_size
             pieces = [os.pread(file.fileno(), length, start) for start, length in _pieces(size)]
             return hashlib.sha256(b"".join([b"%d" % size, *pieces])).digest()

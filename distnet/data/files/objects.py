@@ -9,13 +9,13 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from distnet.data.dataset import RANDOM, Dataset, Split
-from distnet.data.description import Description, Target
+from distnet.data.description import VERSION, Description, Target
 from distnet.data.files.arrays import layout
 from distnet.data.files.arrays.values import as_input, input_type, white_of
 from distnet.data.files.assembly import assemble
 from distnet.data.files.locations import reading
 from distnet.data.files.masks import plain_mask
-from distnet.data.files.source import VERSION, Keys, Recipe, Source, spread, version_of
+from distnet.data.files.source import Keys, Recipe, Source, spread, version_of
 from distnet.data.history import History
 from distnet.data.samples import BadSample, Samples, Window, as_samples, common_shape
 from distnet.data.stalls import reading_one

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Le, MinLen
 
 from distnet.data.dataset import Dataset
-from distnet.data.description import Description, Target
+from distnet.data.description import VERSION, Description, Target
 from distnet.data.files.assembly import assemble, fitting_inputs, recipe_of
 from distnet.data.files.locations import expand, stem_and_suffix
 from distnet.data.files.readers import open_source, sources_by_kind
-from distnet.data.files.source import VERSION, Keys, Recipe, Source, version_of
+from distnet.data.files.source import Keys, Recipe, Source, version_of
 from distnet.data.history import History
 from distnet.data.samples import Joined, Samples
 from distnet.errors import Refused

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from distnet.data.description import Description, Target
-from distnet.data.history import VERSION, Method
+from distnet.data.description import VERSION, Description, Target
+from distnet.data.history import Method
 from distnet.data.samples import Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array

@@ -139,8 +139,8 @@ class Splitter:
         if record.method == "name" and own and others:
             # Names count from each source's own folder, so only whole paths compare.
             trained_rows = np.flatnonzero(_among(self.identities.keys, record.trained))
-            trained = {own[row][0] for row in trained_rows}
-            repeats = np.array([others[row][0] in trained for row in rows])
+            trained = {own[row][0] for row in trained_rows.tolist()}
+            repeats = np.array([others[row][0] in trained for row in rows.tolist()])
         if found.method != "content":
             # These keys mean something only within their source, and a packed file has both.
             found = Identities(found.method, as_keys(mixed(found.keys)))

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,8 +12,8 @@ from pydantic_core import to_jsonable_python
 from distnet.backends.affinity import core_share
 from distnet.comm.lifetime import core_sharers
 from distnet.data import AUGMENTATIONS, SOURCES, Dataset
-from distnet.data.description import Description, Target
-from distnet.data.history import VERSION, History
+from distnet.data.description import VERSION, Description, Target
+from distnet.data.history import History
 from distnet.data.stalls import unless_stalled
 from distnet.spelling import nearest
 from distnet.train.config.components import (
@@ -73,14 +73,14 @@ class Data(Component):
     augment: tuple[Component, ...] = ()
     feeding: Feeding = field(default_factory=Feeding)
 
-    @property
-    def is_users(self) -> bool:
-        """Whether this is a user's own data, which distnet splits and learns from."""
-        return self.name in (FILES, OBJECT)
-
     def read(self, history: History, known: Description | None = None) -> Dataset:
         """Read the data for a run with this ``history``, or to score the model of ``known``."""
-        return self.build(known, history.version, history) if self.is_users else self.build()
+        if self.name in (FILES, OBJECT):
+            return self.build(known, history.version, history)
+        # A known data set reads no files, but its model will, by the rules that the run began with.
+        dataset: Dataset = self.build()
+        recipe = {**dataset.description.recipe, "version": history.version}
+        return replace(dataset, description=replace(dataset.description, recipe=recipe))
 
     def build(self, *positional: Any) -> Dataset:
         """Open the data set. This raises `Failed` if that stalls."""
