@@ -79,8 +79,8 @@ def _relay(
     signal.signal(signal.SIGCHLD, lambda *_: None)
     sources = [launcher, lifeline, signals]
     while True:
-        if rank.returncode is None and rank.poll() is not None:
-            launcher.sendall(b"%s %d\n" % (ENDED, rank.returncode))
+        if rank.returncode is None and (status := rank.poll()) is not None:
+            launcher.sendall(b"%s %d\n" % (ENDED, status))
         for source in select.select(sources, [], [])[0]:
             data = b""
             with suppress(ConnectionError):

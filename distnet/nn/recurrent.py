@@ -48,6 +48,7 @@ class _Recurrent(Module):
         rows = self._gates * hidden_size
         for layer in range(num_layers):
             width = hidden_size * len(self._directions) if layer else input_size
+            shapes: dict[str, tuple[int, ...]]
             shapes = {"weight_ih": (rows, width), "weight_hh": (rows, hidden_size)}
             shapes |= dict.fromkeys(["bias_ih", "bias_hh"] if bias else [], (rows,))
             for direction in self._directions:

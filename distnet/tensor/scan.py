@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -78,7 +79,7 @@ def _unrolled(
 ) -> tuple[Any, Any]:
     outputs = {}
     for number in range(length)[:: -1 if reverse else 1]:
-        x = trees.map_tensors(lambda sequence, number=number: sequence[number], xs)
+        x = trees.map_tensors(operator.itemgetter(number), xs)
         carry, outputs[number] = step(carry, x, tensor(number).node)
     columns = zip(*(trees.tensors(outputs[number]) for number in range(length)), strict=True)
     stacked = [Tensor.of(Concatenate(0)(*(y[None].node for y in column))) for column in columns]

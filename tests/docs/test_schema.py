@@ -34,7 +34,7 @@ def test_the_command_prints_a_valid_schema_with_descriptions_and_defaults(run_ra
     jsonschema.Draft7Validator.check_schema(schema)
     assert schema["definitions"].keys() == config_schema()["definitions"].keys()
     every = schema["definitions"]["Checkpoint"]["properties"]["every"]
-    assert (every["default"], every["description"][:10]) == ("10m", "A duration")
+    assert (every["default"], every["description"][:10]) == ("auto", "A duration")
     assert schema["definitions"]["optimizer.sgd"]["properties"]["momentum"]["default"] == 0.9
 
 
