@@ -143,11 +143,8 @@ class Loop(Op):
         sequences = self._sorted(node.inputs)[1]
         given = [_part(incoming, self._span(number)) for number in range(len(body.results))]
         by_carries = [input_node(x.shape, x.dtype) for x in body.carries]
-        by_outputs = {
-            number: input_node(body.results[number].shape, node.dtype)
-            for number in range(count, len(given))
-            if given[number] is not None
-        }
+        of_outputs = {n: part for n, part in enumerate(given) if n >= count and part is not None}
+        by_outputs = {n: input_node(body.results[n].shape, node.dtype) for n in of_outputs}
         found = _vector_jacobian(body, {**dict(enumerate(by_carries)), **by_outputs})
         slices = [x for x in body.slices if x.dtype.is_float]
         captured = [x for x in body.captured if x.dtype.is_float]
@@ -174,7 +171,7 @@ class Loop(Op):
                 _rows(x, like, (self.length,))
                 for x, like in zip(sequences, body.slices, strict=True)
             ),
-            *(_rows(given[n], like, (self.length,)) for n, like in by_outputs.items()),
+            *(_rows(of_outputs[n], like, (self.length,)) for n, like in by_outputs.items()),
         ]
         results = run_loop(backward, starts, sequences, self.length, not self.is_reversed)
         by_node = dict(zip([*body.carries, *captured, *slices], results, strict=True))

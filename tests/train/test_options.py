@@ -44,9 +44,7 @@ def test_the_average_is_evaluated_and_saved_while_the_checkpoint_goes_on(train, 
     states = [read_checkpoint(path).arrays["model"] for path in paths]
     expected = states[0]
     for state in states[1:]:
-        expected = state | {
-            x: 0.8 * expected[x] + 0.2 * state[x] for x in result.model.parameters()
-        }
+        expected = {name: 0.8 * expected[name] + 0.2 * state[name] for name in state}
     saved = [load_model(path)[0] for path in (tmp_path / "run").glob("*.safetensors")]
     assert (len(states), len(saved)) == (11, 2)
     for state in [result.model.state(), *saved]:

@@ -112,10 +112,13 @@ class Spoiling(dn.nn.Module):
         self.value, self.harmful = value, harmful
 
     def __call__(self, x):
+        logits = self.head(F.flatten(x))
+        if self.harmful:
+            logits = logits * self.gain * self.gain
+        # After its use, so that the step which spoils the gain is itself sound, and is taken.
         if dn.context().training:
             self.gain.assign(F.where(dn.context().step == 7, self.value, self.gain))
-        logits = self.head(F.flatten(x))
-        return logits * self.gain * self.gain if self.harmful else logits
+        return logits
 
 
 @pytest.mark.parametrize(

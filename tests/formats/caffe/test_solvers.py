@@ -67,7 +67,7 @@ def test_hdf5_lists_beside_the_solver_are_the_data(convert, tmp_path):
     layers = ""
     for phase, count in {"TRAIN": 32, "TEST": 12}.items():
         with h5py.File(tmp_path / f"{phase}.h5", "w") as file:
-            file["pixels"] = np.random.default_rng(0).normal(size=(count, 3, 6, 5))
+            file["pixels"] = np.random.default_rng(count).normal(size=(count, 3, 6, 5))
             file["kind"] = np.arange(count, dtype=np.float32) % 10
         (tmp_path / f"{phase}.txt").write_text(f"{phase}.h5\n")
         layers += f"""layer {{ type: "HDF5Data" top: "pixels" top: "kind"

@@ -146,7 +146,7 @@ def test_as_yaml_fills_in_every_default(load):
     assert list(written) == list(yaml.safe_load(FULL))
     assert written["train"]["norm_group"] == 32
     assert written["engine"]["workspace"] == "1GiB"
-    assert written["checkpoint"] == {"every": "10m", "keep": 3, "retry_for": "2m"}
+    assert written["checkpoint"] == {"every": "auto", "keep": 3, "retry_for": "2m"}
     assert written["comm"]["bucket"] == "auto"
     assert written["optimizer"]["lr"] > 0
     assert written["out"] == "runs/run"
