@@ -19,8 +19,8 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 from benchmarks.harness import DISTNET, config_of, environment, parser_for, run, say
 from benchmarks.kills import descendants, is_rank
-from distnet.train.checkpoints.store import Store
-from distnet.train.monitor import LAG_STEPS
+from distnet.checkpoint.store import Store
+from distnet.training.monitor import LAG_STEPS
 
 CHECKPOINTS = 4
 TINY = ("digits.yaml", "model=mlp", "train.batch_size=16", "train.eval_every=10")

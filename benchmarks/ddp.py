@@ -19,8 +19,8 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.harness import DISTNET, WORKLOADS, config_of, environment, parser_for, run, say
 from distnet.backends import allowed_cores
+from distnet.config import load_config
 from distnet.launch.mpiexec import local_launcher
-from distnet.train.config import load_config
 
 GPU_MODES = "eager+graph", "compiled", "compiled+fp16", "compiled+graph", "compiled+graph+fp16"
 CPU_MODES = "eager", "compiled"

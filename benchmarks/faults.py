@@ -22,9 +22,9 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness import DISTNET, environment, parser_for, say
 from distnet import comm
 from distnet.launch.mpiexec import local_launcher
-from distnet.train.batches import TrainingBatches
-from distnet.train.experiment import prepare
-from distnet.train.step import TrainingStep
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import prepare
+from distnet.training.step import TrainingStep
 
 TIMEOUT = 5
 POLL_SECONDS = 0.01

@@ -34,10 +34,10 @@ from benchmarks.harness import (
     spread,
 )
 from benchmarks.loop import loop_samples_per_s
+from distnet.config.data_section import Feeding
 from distnet.data.files import from_files
 from distnet.data.reading import Readers
 from distnet.data.samples import as_samples
-from distnet.train.config.data_section import Feeding
 
 CLASSES = 1000
 ROUNDS = 3

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.harness import DISTNET, distnet_time, parser_for, run, say, spread
 
-LEAST_STEPS = 30
+MIN_STEPS = 30
 
 
 def loop_samples_per_s(settings: list[str], steps: int) -> float:
@@ -45,7 +45,7 @@ def main() -> None:
     for _ in range(arguments.rounds):
         report = distnet_time(*settings, *["data.augment=[]"] * arguments.bare)
         step_ms = report["step_ms"]
-        steps = max(LEAST_STEPS, math.ceil(1e3 * arguments.seconds / step_ms))
+        steps = max(MIN_STEPS, math.ceil(1e3 * arguments.seconds / step_ms))
         ratios.append(report["samples_per_s"] / loop_samples_per_s(settings, steps))
         say(f"time {step_ms:.3f} ms, train {step_ms * ratios[-1]:.3f} ms in {steps} steps")
     say(f"{arguments.config}: a step in training takes {spread(ratios)} times as long")

@@ -24,8 +24,8 @@ from benchmarks.harness import config_of, parser_for, say
 from benchmarks.peer import SGD
 from distnet import functions as F
 from distnet.backends.device import Device, Settings
-from distnet.tensor.jit import plan_step
-from distnet.train.timing import time_step
+from distnet.core.jit import plan_step
+from distnet.tools.timing import time_step
 
 BURSTS = 3
 BURST_SECONDS = 0.1

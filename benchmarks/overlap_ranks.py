@@ -9,10 +9,10 @@ from pathlib import Path
 
 from benchmarks.link import Link
 from distnet import comm
-from distnet.train.batches import TrainingBatches
-from distnet.train.experiment import prepare
-from distnet.train.step import TrainingStep
-from distnet.train.timeline import typical_timeline, write_trace
+from distnet.tools.timeline import typical_timeline, write_trace
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import prepare
+from distnet.training.step import TrainingStep
 
 
 def loaded_step(config: str, overrides: list[str]) -> TrainingStep:

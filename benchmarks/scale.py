@@ -15,11 +15,11 @@ The bandwidths, in one direction:
 """
 
 from benchmarks.harness import WORKLOADS, config_of, parser_for, say
-from distnet.train import scaling
-from distnet.train.batches import TrainingBatches
-from distnet.train.experiment import prepare
-from distnet.train.step import TrainingStep
-from distnet.train.timing import estimate_scaling
+from distnet.tools import scaling
+from distnet.tools.timing import estimate_scaling
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import prepare
+from distnet.training.step import TrainingStep
 
 NVLINK = 370e9
 ADAPTER = 400e9 / 8

@@ -29,9 +29,9 @@ from distnet import functions as F
 from distnet import models, nn, optim
 from distnet.backends.device import Device, Program
 from distnet.comm.programs import load_program
-from distnet.tensor.jit import plan_step
-from distnet.train.tables import memory, table
-from distnet.train.timeline import typical_timeline
+from distnet.core.jit import plan_step
+from distnet.text import memory, table
+from distnet.tools.timeline import typical_timeline
 
 
 class Workload(NamedTuple):

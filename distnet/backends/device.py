@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple, Protocol
 
-from distnet.backends.inbox import Inbox
+from distnet.backends.staging import StagingBuffer
 from distnet.compiler.plan import Plan
 from distnet.errors import Refused
 from distnet.graph.dtypes import DType
@@ -99,7 +99,7 @@ class Program(Protocol):
         """Start one replay."""
 
     def timeline(self, alone: bool) -> list[Span]:
-        """Run once and time each launch: on its lane, or ``alone`` with nothing beside it."""
+        """Run once and time each launch: on its stream, or ``alone`` with nothing beside it."""
 
 
 class Device(Protocol):
@@ -115,7 +115,7 @@ class Device(Protocol):
 
     def allocate(self, shape: Shape, dtype: DType) -> Buffer: ...
 
-    def inbox(self, buffer: Buffer) -> Inbox:
+    def staging_buffer(self, buffer: Buffer) -> StagingBuffer:
         """A new way to fill ``buffer`` from the host."""
 
     def free_bytes(self) -> int:

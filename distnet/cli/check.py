@@ -11,7 +11,7 @@ def check(config: ConfigName, overrides: Overrides = None, as_json: AsJson = Fal
     Checks the settings, the data and the shapes, and prints layers, parameters, FLOPs and memory.
     """
     with ranks():
-        from distnet.train.inspection import check as check_config
+        from distnet.tools.inspection import check as check_config
 
         report = check_config(config, overrides or ())
     show_report(report, as_json)

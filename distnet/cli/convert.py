@@ -49,7 +49,7 @@ def convert(
     """
     with busy_ranks("converting") as world:
         if world.rank == 0:
-            from distnet.train.conversion import convert as write
+            from distnet.tools.conversion import convert as write
 
             options = {"best": best, "pytorch": pytorch, "overwrite": overwrite}
             for note in write(source, out, factory=factory, **options):

@@ -21,7 +21,7 @@ def draw(
 ) -> None:
     """Draw a config's network, with its layers, shapes and branches."""
     with ranks():
-        from distnet.train.drawing import draw as draw_config
+        from distnet.tools.drawing import draw as draw_config
 
         draw_config(config, out, overrides or (), overwrite=overwrite)
     show_path(out, as_json)

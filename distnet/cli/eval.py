@@ -24,7 +24,7 @@ def evaluate(
             "folder, write data.path=PATH."
         )
     with ranks():
-        from distnet.train.applying.scoring import assess
+        from distnet.inference.scoring import assess
 
         report = assess(run, overrides or (), best=best, factory=factory)
     show_report(report, as_json)

@@ -12,9 +12,9 @@ def fetch(config: ConfigName, overrides: Overrides = None, as_json: AsJson = Fal
 
     A job can then run without the internet.
     """
+    from distnet.checkpoint.pretrained import find_weights
+    from distnet.config.loading import load_config
     from distnet.data.download import data_home
-    from distnet.train.config.loading import load_config
-    from distnet.train.pretrained import find_weights
 
     with busy_ranks("reading the data"):
         logging.basicConfig(format="%(message)s")

@@ -27,7 +27,7 @@ def init(data: DataSource, keys: DataKeys = None) -> None:
     Try: distnet init photos/ > job.yaml
     """
     with busy_ranks("reading the data"):
-        from distnet.train.config.proposal import propose
+        from distnet.tools.init.proposal import propose
 
         text = propose(data, keys or ())
     show(text)

@@ -26,7 +26,7 @@ def show(text: str) -> None:
 
 def show_json(values: Mapping[str, Any]) -> None:
     """Print a result for scripts, in the same form as the files of a run."""
-    from distnet.train.folder import strict_json
+    from distnet.runs.folder import strict_json
 
     show(strict_json(redact_values(values), indent=2))
 

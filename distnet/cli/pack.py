@@ -21,7 +21,7 @@ def pack(source: DataSource, out: Out, keys: DataKeys = None, as_json: AsJson = 
     with busy_ranks("packing the data") as world:
         if world.rank:
             return
-        from distnet.train.packing import pack as pack_data
+        from distnet.tools.packing import pack as pack_data
 
         dataset = pack_data(source, out, keys or ())
     train, val, size = len(dataset.train), len(dataset.val), out.stat().st_size

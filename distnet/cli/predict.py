@@ -51,9 +51,9 @@ def predict(
     """
     with busy_ranks("predicting") as world:
         if world.rank == 0:
-            from distnet.train.applying.prediction import Form
-            from distnet.train.applying.prediction import predict as write_predictions
-            from distnet.train.saved import open_model
+            from distnet.checkpoint.loading import open_model
+            from distnet.inference.prediction import Form
+            from distnet.inference.prediction import predict as write_predictions
 
             # A file's name need not be valid text, and is printed as the bytes that it has.
             cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="surrogateescape")

@@ -26,7 +26,7 @@ def report(
     It has scores, curves, the time of each rank, the confusion matrix and the worst mistakes, and
     needs no other file and no network.
     """
-    from distnet.train.report import write_report
+    from distnet.tools.report import write_report
 
     path = write_report(runs, out, overwrite=overwrite)
     show_path(path, as_json)

@@ -8,6 +8,6 @@ def schema() -> None:
 
     Try: distnet schema > distnet.schema.json
     """
-    from distnet.train.config.schema import config_schema
+    from distnet.config.schema import config_schema
 
     show_json(config_schema())

@@ -15,7 +15,7 @@ def status(run: RunPath, as_json: AsJson = False) -> None:
 
     Its state is running, stopped, failed or finished.
     """
-    from distnet.train.status import status_of
+    from distnet.tools.status import status_of
 
     report = status_of(run)
     show_report(report, as_json)

@@ -39,18 +39,18 @@ def time(
     overwrite: Overwrite = False,
 ) -> None:
     """Time a training step, layer by layer."""
-    from distnet.train.config.loading import preload
+    from distnet.config.loading import preload
 
     loaded = preload(config, overrides or ())
     choose_interface(loaded.comm.interface if loaded else None)
     with ranks() as world:
         with world.agreed():
             if trace is not None and loaded and world.rank == 0:
-                from distnet.train.inputs import inputs_of_config
-                from distnet.train.timeline import check_trace
+                from distnet.runs.inputs import inputs_of_config
+                from distnet.tools.timeline import check_trace
 
                 check_trace(trace, inputs_of_config(loaded), overwrite)
-        from distnet.train.timing import time_step
+        from distnet.tools.timing import time_step
 
         report = time_step(
             config, overrides or (), trace=trace, ranks=rank_count, bandwidth=bandwidth

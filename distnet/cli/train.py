@@ -14,7 +14,7 @@ from distnet.cli.stopping import EarlyStop
 from distnet.cli.workers import Launch, launching
 from distnet.comm.discovery import announced_size, choose_interface
 from distnet.errors import Refused
-from distnet.train.tables import counted, headline
+from distnet.text import counted, headline
 
 Fresh = Annotated[
     bool, typer.Option("--fresh", help="Start anew, and keep the earlier run under another name.")
@@ -41,7 +41,7 @@ def train(
     """
     overrides = overrides or []
     if launch.starts_ranks:
-        from distnet.train.config.loading import load_config
+        from distnet.config.loading import load_config
 
         # One process finds a mistake sooner than all the ranks would.
         checked = load_config(config, overrides)
@@ -60,13 +60,13 @@ def train(
         # MPI's start changes the environment, which no other thread may be reading.
         start_driver_early()
     early_stop = EarlyStop()
-    from distnet.train.config.loading import preload
+    from distnet.config.loading import preload
 
     loaded = preload(config, overrides)
     timeout = loaded.comm.timeout.total_seconds() if loaded else None
     choose_interface(loaded.comm.interface if loaded else None)
     with ranks(timeout), early_stop.passed_on():
-        from distnet.train.loop import train as train_model
+        from distnet.training.job import train as train_model
 
         result = train_model(
             loaded or config,

@@ -19,7 +19,7 @@ WAIT_SECONDS = 600.0
 
 
 def _seconds(text: str) -> float:
-    from distnet.train.config.quantities import read_duration
+    from distnet.config.quantities import read_duration
 
     try:
         return read_duration(float(text) if text.isdecimal() else text).total_seconds()

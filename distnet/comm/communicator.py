@@ -11,8 +11,8 @@ import numpy as np
 
 from distnet.backends.cpu.memory import array_at
 from distnet.comm.activity import waiting
+from distnet.comm.handshake import Handshakes, Request
 from distnet.comm.lifetime import end_job, signature
-from distnet.comm.meetings import Meetings, Request
 from distnet.errors import Failed, Refused
 from distnet.graph.collectives import Collective, Kind, Reduction, Transfer
 from distnet.graph.dtypes import as_dtype
@@ -41,7 +41,7 @@ class Communicator:
         self.size = mpi.size if mpi else 1
         self.local_rank = local_rank
         self.local_size = local_size
-        self._meetings = Meetings(mpi)
+        self._handshakes = Handshakes(mpi)
 
     def __repr__(self) -> str:
         return f"Communicator(rank={self.rank}, size={self.size})"
@@ -62,14 +62,14 @@ class Communicator:
 
     def ask(self, request: Request) -> None:
         """Ask all ranks to ``"save"`` or ``"stop"``. One rank is enough, and it does not wait."""
-        self._meetings.ask(request)
+        self._handshakes.ask(request)
 
     def granted(self, request: Request) -> bool:
         """Whether any rank had asked, as of the last collective, so that all ranks answer alike.
 
         A save is granted once for each asking. A stop stays granted.
         """
-        return self._meetings.granted(request)
+        return self._handshakes.granted(request)
 
     def all_reduce(self, value: Any, op: Reduction = "sum", out: Any = None) -> Any:
         """The ``"sum"``, ``"max"`` or ``"min"`` of all ranks' values, on every rank."""
@@ -129,12 +129,12 @@ class Communicator:
 
     def meet(self, calls: Sequence[str], timeout: float | None = None) -> None:
         """For compiled steps: wait until all ranks are about to make the same ``calls``."""
-        self._meetings.begin(calls)
-        self._meetings.finish(timeout)
+        self._handshakes.begin(calls)
+        self._handshakes.finish(timeout)
 
     def announce(self, calls: Sequence[str]) -> None:
         """As `meet`, but the waiting is left to the first of the calls, which the host makes."""
-        self._meetings.begin(calls)
+        self._handshakes.begin(calls)
 
     def exchange(self, op: Collective, array: Array) -> Array:
         """For the graph: carry out ``op`` on a host array."""
@@ -153,7 +153,7 @@ class Communicator:
 
         def on_host(source: int, result: int, stream: int) -> None:
             received = array_at(result, op.result_shape(shape), dtype)
-            self._meetings.finish()
+            self._handshakes.finish()
             with waiting(call):
                 self._on_host(op, array_at(source, shape, dtype), received)
 

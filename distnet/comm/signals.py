@@ -35,4 +35,4 @@ def stopping_on_signals() -> Iterator[None]:
     finally:
         for number, handler in earlier.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        ranks._meetings.forget("stop")
+        ranks._handshakes.forget("stop")

@@ -19,9 +19,9 @@ from mpi4py import MPI
 
 from distnet.comm import lifeline
 from distnet.comm.activity import Heartbeat, activity
+from distnet.comm.hang_detection import Judge, Verdict
 from distnet.comm.processes import Process
 from distnet.comm.rescue import has_lost_a_rank, rescue
-from distnet.comm.verdicts import Judge, Verdict
 
 JUDGE = 0
 POLL_SECONDS = 0.2

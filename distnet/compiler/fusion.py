@@ -9,8 +9,8 @@ from typing import Any
 
 from distnet.compiler import patterns
 from distnet.compiler.layout import Layout
+from distnet.compiler.matmul_fusion import absorb_products
 from distnet.compiler.plan import Block
-from distnet.compiler.products import absorb_products
 from distnet.compiler.target import Call, Target
 from distnet.compiler.tasks import Task
 from distnet.graph.collectives import Collective
@@ -19,8 +19,8 @@ from distnet.graph.node import Node
 from distnet.graph.pointwise import Map
 
 # A kernel that keeps more than this in registers gets slow.
-MOST_RESULTS = 6
-MOST_CANDIDATES = 8
+MAX_RESULTS = 6
+MAX_CANDIDATES = 8
 
 
 def collective_order(nodes: Sequence[Node]) -> list[Node]:
@@ -87,7 +87,7 @@ class _Fuser:
     def add_to_kernel(self, node: Node) -> None:
         reads = _stored_sources(node, self._sources)
         swept = [source for source in reads if source.size >= patterns.domain(node)]
-        related = {task for source in swept for task in self._touching[source][-MOST_CANDIDATES:]}
+        related = {task for source in swept for task in self._touching[source][-MAX_CANDIDATES:]}
         candidates = sorted(related, key=lambda task: -task.number)
         task = next((task for task in candidates if self._fits(node, reads, task)), None)
         if task is None:
@@ -104,7 +104,7 @@ class _Fuser:
             self._touching[source].append(task)
 
     def _fits(self, node: Node, reads: dict[Node, bool], task: Task) -> bool:
-        if task.size != patterns.domain(node) or len(task.nodes) >= MOST_RESULTS:
+        if task.size != patterns.domain(node) or len(task.nodes) >= MAX_RESULTS:
             return False
         if self._last_collective[node] != self._last_collective[task.nodes[0]]:
             return False

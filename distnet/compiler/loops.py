@@ -76,7 +76,9 @@ def _steps(launch: Launch, call: LoopCall) -> Iterator[Launch]:
         for inner in call.body.launches:
             kernels = tuple(replace(x, operands=located(x.operands)) for x in inner.kernels)
             operands = located(inner.operands)
-            yield replace(inner, lane=launch.lane, kernels=kernels, operands=operands, waits=set())
+            yield replace(
+                inner, stream=launch.stream, kernels=kernels, operands=operands, waits=set()
+            )
         arguments[:carries] = results[:carries]
 
 

@@ -64,7 +64,7 @@ class _Writer:
     def __init__(self, tiling: Tiling, accesses: dict[Node, Access], target: Target) -> None:
         self._tiling = tiling
         self._accesses = accesses
-        self._uses_vectors = target.vector_lanes > 0 and tiling.lanes > 1
+        self._uses_vectors = target.max_vector_width > 0 and tiling.lanes > 1
         self._statements = Statements()
         self._lane = variable("lane", tiling.lanes, per_lane=True)
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distnet.compiler.plan import COLLECTIVE_LANE, MAIN_LANE, Block, Launch, Plan
+from distnet.compiler.plan import COLLECTIVE_STREAM, MAIN_STREAM, Block, Launch, Plan
 
 BLOCK_ALIGNMENT = 256
 
-# Work on a side lane may lag this many launches before the main lane wants its memory back.
-SIDE_LANE_SLACK = 12
+# Work on a side stream may lag this many launches before the main stream wants its memory back.
+SIDE_STREAM_SLACK = 12
 
 NEVER = -1
 
@@ -37,11 +37,11 @@ def place_blocks(launches: list[Launch]) -> Plan:
     for block, start in zip(shared, starts.tolist(), strict=True):
         block.offset = zeroed_bytes + start
 
-    if any(launch.lane != MAIN_LANE for launch in launches):
-        last_uses = np.full((len(shared), 1 + max(launch.lane for launch in launches)), NEVER)
+    if any(launch.stream != MAIN_STREAM for launch in launches):
+        last_uses = np.full((len(shared), 1 + max(launch.stream for launch in launches)), NEVER)
         for row, block in enumerate(shared):
             for user in users[block]:
-                last_uses[row, launches[user].lane] = user
+                last_uses[row, launches[user].stream] = user
         for row, block in enumerate(shared):
             earlier = (deaths < births[row]) & (starts < ends[row]) & (ends > starts[row])
             tenants = set(last_uses[earlier].max(axis=0, initial=NEVER).tolist()) - {NEVER}
@@ -60,10 +60,10 @@ def _releases(launches: Sequence[Launch]) -> list[int]:
     releases = list(range(len(launches)))
     joined = [len(launches)] * len(launches)
     for number, launch in reversed(list(enumerate(launches))):
-        if launch.lane == MAIN_LANE:
+        if launch.stream == MAIN_STREAM:
             joined[number] = number
         else:
-            slack = len(launches) if launch.lane == COLLECTIVE_LANE else SIDE_LANE_SLACK
+            slack = len(launches) if launch.stream == COLLECTIVE_STREAM else SIDE_STREAM_SLACK
             releases[number] = min(joined[number] - 1, number + slack)
         for earlier in launch.waits:
             joined[earlier] = min(joined[earlier], joined[number])
@@ -84,18 +84,18 @@ def _pack(sizes: list[int], births: np.ndarray, deaths: np.ndarray) -> tuple[np.
 
 
 def _prune_waits(launches: Sequence[Launch]) -> None:
-    """Drop the waits that the order of a lane, or another wait, already implies."""
-    seen_by_lane: dict[int, dict[int, int]] = {}
+    """Drop the waits that the order of a stream, or another wait, already implies."""
+    seen_by_stream: dict[int, dict[int, int]] = {}
     seen_by_launch: list[dict[int, int]] = []
     for number, launch in enumerate(launches):
-        # For each lane, its last launch that is known to have finished.
-        seen = seen_by_lane.setdefault(launch.lane, {})
+        # For each stream, its last launch that is known to have finished.
+        seen = seen_by_stream.setdefault(launch.stream, {})
         needed = set()
         for earlier in sorted(launch.waits, reverse=True):
-            if earlier > seen.get(launches[earlier].lane, NEVER):
+            if earlier > seen.get(launches[earlier].stream, NEVER):
                 needed.add(earlier)
-                for lane, latest in seen_by_launch[earlier].items():
-                    seen[lane] = max(latest, seen.get(lane, NEVER))
+                for stream, latest in seen_by_launch[earlier].items():
+                    seen[stream] = max(latest, seen.get(stream, NEVER))
         launch.waits = needed
-        seen[launch.lane] = number
+        seen[launch.stream] = number
         seen_by_launch.append(dict(seen))

@@ -12,8 +12,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from distnet.compiler.matmul_fusion import as_product
 from distnet.compiler.patterns import behind_reshapes
-from distnet.compiler.products import as_product
 from distnet.compiler.target import Target
 from distnet.graph.convolution import Convolution, FilterGradient, InputGradient
 from distnet.graph.custom import CustomGradient

@@ -13,8 +13,8 @@ from distnet.graph.windows import Fold
 LONGEST_UNROLLED = 16
 
 # A broadcast shapes a kernel only if it leaves a thread block enough work for each `outer`.
-FEWEST_SHARING_ROWS = 16
-FEWEST_SHARING_ELEMENTS = 2048
+MIN_SHARING_ROWS = 16
+MIN_SHARING_ELEMENTS = 2048
 
 Reach = bool | Shape
 """Whether a value is read only at the kernel's own position. A shape ``(outer, length, inner)``
@@ -89,5 +89,5 @@ def shared_by_rows(node: Node) -> tuple[int, int] | None:
     if outer * columns != node.inputs[0].size or columns == 1:
         return None
     rows = node.size // (outer * columns)
-    is_worthwhile = rows >= FEWEST_SHARING_ROWS and rows * columns >= FEWEST_SHARING_ELEMENTS
+    is_worthwhile = rows >= MIN_SHARING_ROWS and rows * columns >= MIN_SHARING_ELEMENTS
     return (outer, columns) if is_worthwhile else None

@@ -70,7 +70,7 @@ def _lower(
     for task, tiling in tilings.items():
         for node in task.nodes:
             is_private_mask = node.dtype is DType.bool and node not in required
-            if is_private_mask and tiling.lanes == target.vector_lanes == 8:
+            if is_private_mask and tiling.lanes == target.max_vector_width == 8:
                 if not layout.is_outside(node):
                     layout.packed.add(node)
             elif tiling.atomic and is_long_reduction(node):
@@ -82,7 +82,7 @@ def _lower(
 def _launch(turn: Turn, kernels: Mapping[Task, Kernel], layout: Layout) -> Launch:
     task = turn.tasks[0]
     node = task.nodes[0]
-    launch = Launch("", node.scope, turn.lane)
+    launch = Launch("", node.scope, turn.stream)
     if isinstance(node.op, Collective):
         launch.exchange = Exchange(
             node.op.group, node.op.describe(node.inputs[0].shape, node.dtype)

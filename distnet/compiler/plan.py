@@ -1,4 +1,4 @@
-"""The compiler's result: launches on lanes, with the waits between them and their memory."""
+"""The compiler's result: launches on streams, with the waits between them and their memory."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from distnet.compiler.target import Call
 from distnet.graph.collectives import Group
 from distnet.graph.node import Scope
 
-MAIN_LANE = 0
-COLLECTIVE_LANE = 1
-FIRST_SIDE_LANE = 2
+MAIN_STREAM = 0
+COLLECTIVE_STREAM = 1
+FIRST_SIDE_STREAM = 2
 
 
 @dataclass(eq=False)
@@ -59,7 +59,7 @@ class Launch:
 
     name: str
     scope: Scope
-    lane: int
+    stream: int
     kernels: tuple[Kernel, ...] = ()
     call: Call | None = None
     operands: tuple[Place, ...] = ()
@@ -84,8 +84,8 @@ class Plan:
     zeroed_bytes: int
 
     @property
-    def lanes(self) -> list[int]:
-        return sorted({MAIN_LANE, *(launch.lane for launch in self.launches)})
+    def streams(self) -> list[int]:
+        return sorted({MAIN_STREAM, *(launch.stream for launch in self.launches)})
 
     @property
     def buffers(self) -> dict[Any, int]:

@@ -1,4 +1,4 @@
-"""Orders tasks, puts them on lanes, and gathers small kernels so that they share a launch."""
+"""Orders tasks, puts them on streams, and gathers small kernels so that they share a launch."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from distnet.compiler.plan import COLLECTIVE_LANE, FIRST_SIDE_LANE, MAIN_LANE
+from distnet.compiler.plan import COLLECTIVE_STREAM, FIRST_SIDE_STREAM, MAIN_STREAM
 from distnet.compiler.target import Target
 from distnet.compiler.tasks import Task
 
@@ -17,7 +17,7 @@ class Turn(NamedTuple):
     """Tasks that do not depend on one another, and start together."""
 
     tasks: list[Task]
-    lane: int
+    stream: int
 
 
 def schedule(
@@ -34,7 +34,7 @@ def schedule(
 class _Scheduler:
     def __init__(self, tasks: Sequence[Task], small: int, target: Target) -> None:
         self._overlap = target.overlap
-        self._side_lanes = itertools.cycle(range(target.side_lanes))
+        self._side_streams = itertools.cycle(range(target.side_streams))
         self._turns: list[Turn] = []
         self._missing = {task: len(task.needs) for task in tasks}
         """For each task that has no turn yet, how many of its needs have none either."""
@@ -66,34 +66,34 @@ class _Scheduler:
             elif self._urgent:
                 self._start_urgent()
             else:
-                self._start_waiting(self._patient, MAIN_LANE)
+                self._start_waiting(self._patient, MAIN_STREAM)
         return self._turns
 
     def _start_collective(self, collective: Task) -> None:
-        lane = COLLECTIVE_LANE if self._overlap else MAIN_LANE
+        stream = COLLECTIVE_STREAM if self._overlap else MAIN_STREAM
         upstream = _upstream([collective], through=self._patient)
         while self._missing[collective]:
-            self._start_waiting(upstream, lane)
-        self._start([collective], lane)
+            self._start_waiting(upstream, stream)
+        self._start([collective], stream)
 
     def _start_urgent(self) -> None:
         _, task = heapq.heappop(self._urgent)
-        together, lane = [task], MAIN_LANE
+        together, stream = [task], MAIN_STREAM
         if task in self._small:
             together += [other for _, other in sorted(self._urgent) if other in self._small]
             self._urgent = sorted(entry for entry in self._urgent if entry[1] not in self._small)
         elif task.call and task.call.leaves_room and task not in self._leading:
-            lane = FIRST_SIDE_LANE + next(self._side_lanes, MAIN_LANE - FIRST_SIDE_LANE)
-        self._start(together, lane)
+            stream = FIRST_SIDE_STREAM + next(self._side_streams, MAIN_STREAM - FIRST_SIDE_STREAM)
+        self._start(together, stream)
 
-    def _start_waiting(self, wanted: set[Task], lane: int) -> None:
+    def _start_waiting(self, wanted: set[Task], stream: int) -> None:
         chosen = [task for task in self._waiting if task in wanted]
         assert chosen, "the tasks have no cycle"
         self._waiting = [task for task in self._waiting if task not in wanted]
-        self._start(sorted(chosen, key=lambda task: task.number), lane)
+        self._start(sorted(chosen, key=lambda task: task.number), stream)
 
-    def _start(self, tasks: list[Task], lane: int) -> None:
-        self._turns.append(Turn(tasks, lane))
+    def _start(self, tasks: list[Task], stream: int) -> None:
+        self._turns.append(Turn(tasks, stream))
         for task in tasks:
             del self._missing[task]
             for follower in self._followers[task]:

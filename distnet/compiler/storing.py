@@ -23,7 +23,7 @@ from distnet.graph.windows import Unfold
 
 # These bound the size of a kernel's code, whatever the graph.
 DEEPEST_EXPRESSION = 64
-MOST_COPIES = 64
+MAX_COPIES = 64
 LARGEST_REGION = 256
 
 # Smaller kernels that no library call needs can wait for the end, so joining them is not free.
@@ -126,7 +126,7 @@ class _Chooser:
         for (sweep, _), use in uses.items():
             copies[sweep] += use.copies
         most = max(copies.values())
-        if most > 1 and most * patterns.unrolling(node) > MOST_COPIES:
+        if most > 1 and most * patterns.unrolling(node) > MAX_COPIES:
             return patterns.behind_free_steps(node) is node
         if any(use.depth > DEEPEST_EXPRESSION for use in uses.values()):
             return True
@@ -159,7 +159,7 @@ class _Chooser:
         return stored < inline
 
     def _bytes(self, node: Node) -> float:
-        is_packed = node.dtype is DType.bool and self._target.vector_lanes == 8
+        is_packed = node.dtype is DType.bool and self._target.max_vector_width == 8
         return node.size / 8 if is_packed else node.nbytes
 
     def _region(self, root: Node) -> tuple[float, set[Node]]:

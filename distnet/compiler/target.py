@@ -44,12 +44,12 @@ class Target:
     instruction_cost: float
     rows_per_setup: int
     """Over how many rows a kernel spreads the work that is the same for each of them."""
-    vector_lanes = 0
+    max_vector_width = 0
     """The most elements that one explicit load moves, or 0 if the C compiler finds vectors."""
-    side_lanes = 0
-    """How many lanes there are for library calls that nothing waits for."""
+    side_streams = 0
+    """How many streams there are for library calls that nothing waits for."""
     overlap = True
-    """Whether collectives have a lane of their own."""
+    """Whether collectives have a stream of their own."""
 
     def rewrite(self, node: Node) -> Node | None:
         """The same value in a form that runs faster here, which is not rewritten again."""
@@ -71,7 +71,7 @@ class Target:
         """Whether a sum is added atomically to memory, which then starts each step as zero."""
         return False
 
-    def lanes(self, length: int, grain: int, elements: int, itemsize: int) -> int:
+    def vector_width(self, length: int, grain: int, elements: int, itemsize: int) -> int:
         """How many neighbours a kernel handles at once: a divisor of ``length``.
 
         The kernel has ``elements`` in all, its movements keep runs of ``grain`` of them together,

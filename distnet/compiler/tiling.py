@@ -52,7 +52,7 @@ def choose_tiling(task: Task, computed: Sequence[Node], target: Target) -> Tilin
     itemsize = min((node.dtype.itemsize for node in large), default=4)
 
     def lanes_for(length: int) -> int:
-        return target.lanes(length, grain, size, itemsize)
+        return target.vector_width(length, grain, size, itemsize)
 
     if reduction := next(filter(patterns.is_long_reduction, task.nodes), None):
         outer, length, inner = reduction.inputs[0].shape

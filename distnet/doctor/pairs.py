@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from distnet.comm import Communicator
-from distnet.comm.meetings import listed
+from distnet.comm.handshake import listed
 from distnet.doctor.steps import gets_right_sums, time_all_reduce
 
 MESSAGE_BYTES = 2**23

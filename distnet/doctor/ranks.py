@@ -13,8 +13,8 @@ from distnet import comm
 from distnet.backends import allowed_cores
 from distnet.backends.affinity import cores_near
 from distnet.backends.cuda.discovery import bus_id, driver_version, gpu_identity, loaded_nccl
+from distnet.comm.handshake import listed
 from distnet.comm.lifetime import set_timeout
-from distnet.comm.meetings import listed
 from distnet.doctor import steps
 from distnet.doctor.pairs import faulty_links, measure_pairs, slow_links
 from distnet.doctor.report import Link, Rank, RanksReport

@@ -5,7 +5,7 @@ from typing import Any
 
 from distnet.doctor.pairs import Pair
 from distnet.doctor.steps import Timing
-from distnet.train.tables import table
+from distnet.text import table
 
 
 @dataclass(frozen=True)

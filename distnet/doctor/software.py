@@ -19,7 +19,7 @@ from distnet.backends.opencl.discovery import choose_device
 from distnet.errors import Refused
 from distnet.launch.mpiexec import local_launcher
 from distnet.launch.relay import inherited_environment
-from distnet.train.tables import table
+from distnet.text import table
 
 PATIENCE_SECONDS = 60
 THREADED_SUM = """

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from distnet.comm import Communicator
+from distnet.core.devices import current_device
+from distnet.core.jit import jit
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Variable
 from distnet.graph.node import Array
-from distnet.tensor.devices import current_device
-from distnet.tensor.jit import jit
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Variable
 
 # Bytes, and how many all-reduces one step has.
 MESSAGES = (4, 16), (2**10, 16), (2**15, 16), (2**20, 4), (2**24, 1)

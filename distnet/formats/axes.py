@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from distnet.core.storage import Storage, Stored
 from distnet.graph.attention import Attention
 from distnet.graph.convolution import ConvolutionPass
 from distnet.graph.indexing import Gather
@@ -13,7 +14,6 @@ from distnet.graph.matmul import Matmul
 from distnet.graph.movement import Reshape, Transpose
 from distnet.graph.node import Node, Shape
 from distnet.graph.windows import Fold, Unfold
-from distnet.tensor.storage import Storage, Stored
 
 
 class Axis(NamedTuple):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from distnet.core.context import using
+from distnet.core.tensor import Tensor
+from distnet.core.trace import Trace, tracing
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, input_node
-from distnet.tensor.context import using
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.trace import Trace, tracing
 
 
 def placeholder(shape: Shape, dtype: DType = DType.float32) -> Tensor:

@@ -13,6 +13,9 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from distnet import nn
+from distnet.core import trees
+from distnet.core.storage import Stored
+from distnet.core.tensor import Tensor
 from distnet.errors import Refused
 from distnet.formats.axes import Axis, axis_in_input, stored_along
 from distnet.formats.dry_run import dry_run, placeholder
@@ -24,9 +27,6 @@ from distnet.graph.node import Array, Node, Shape, ancestors
 from distnet.graph.pointwise import Cast, Map, StopGradient
 from distnet.graph.reduction import Reduce
 from distnet.nn.calls import on_return
-from distnet.tensor import trees
-from distnet.tensor.storage import Stored
-from distnet.tensor.tensor import Tensor
 
 SAMPLES = 2
 POINTWISE = Map, Cast, StopGradient, CustomGradient

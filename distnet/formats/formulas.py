@@ -3,8 +3,8 @@
 import math
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
 from distnet.graph.movement import with_length
-from distnet.tensor.tensor import Tensor
 
 
 def mish(x: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ PREFIX = "hf:"
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"
 WHITE = 255
-MOST_CLASSES = 1_000_000
+MAX_CLASSES = 1_000_000
 IMAGENET_CLASSES = Path(__file__).with_name("imagenet_classes.txt")
 
 Length = Annotated[int, Ge(1)]
@@ -49,7 +49,7 @@ class Card(BaseModel, defer_build=True):
     """What a repository's config.json states, if timm wrote it."""
 
     architecture: str | None = None
-    num_classes: Annotated[int, Ge(0), Le(MOST_CLASSES)] = 1000
+    num_classes: Annotated[int, Ge(0), Le(MAX_CLASSES)] = 1000
     label_names: tuple[str, ...] = ()
     pretrained_cfg: Preprocessing | None = None
 

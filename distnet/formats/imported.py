@@ -8,15 +8,15 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Variable
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError, normalize_axis
 from distnet.nn import Module
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Variable
 
-MOST_VALUES = 2**31
+MAX_VALUES = 2**31
 """In one blob of an imported network, and in all its weights together."""
-MOST_SAMPLE_VALUES = 2**28
+MAX_SAMPLE_VALUES = 2**28
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,8 @@ def check_size(shape: Shape) -> None:
     """Raise `ShapeError` for a blob that is empty, or larger than any real network's."""
     if min(shape, default=1) < 1:
         raise ShapeError(f"Shape {shape} has nothing in it.")
-    if math.prod(shape) > MOST_VALUES or math.prod(shape[1:]) > MOST_SAMPLE_VALUES:
+    if math.prod(shape) > MAX_VALUES or math.prod(shape[1:]) > MAX_SAMPLE_VALUES:
         raise ShapeError(
-            f"Shape {shape} is too large: a blob has at most {MOST_VALUES:,} values, "
-            f"and {MOST_SAMPLE_VALUES:,} for each sample."
+            f"Shape {shape} is too large: a blob has at most {MAX_VALUES:,} values, "
+            f"and {MAX_SAMPLE_VALUES:,} for each sample."
         )

@@ -10,7 +10,7 @@ from distnet.errors import Refused
 from distnet.formats.fields import Fields, Problems, Value
 
 LARGEST_TEXT_BYTES = 2**24
-MOST_FIELDS = 400_000
+MAX_FIELDS = 400_000
 DEEPEST_NESTING = 16
 CLOSERS = {"{": "}", "<": ">"}
 
@@ -64,9 +64,9 @@ class _Parser:
     def _entry(self, message: Fields, name: str, depth: int) -> Value | Fields:
         tokens, line, token = self._tokens, self.line, self._tokens.token
         self._count += 1
-        if self._count > MOST_FIELDS:
+        if self._count > MAX_FIELDS:
             source = message.problems.source
-            raise Refused(f"{source} has more than the {MOST_FIELDS:,} fields of any network.")
+            raise Refused(f"{source} has more than the {MAX_FIELDS:,} fields of any network.")
         if token.startswith(("'", '"')):
             return Value(line, tokens.ConsumeString())
         if token in ("", "}", ">", "]", ":"):

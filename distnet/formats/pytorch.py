@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from distnet import nn
+from distnet.core.variable import Variable
 from distnet.errors import Refused
 from distnet.formats.flattening import Reordering, might_meet_a_map, reorderings
 from distnet.formats.imported import ImportedModel
 from distnet.graph.node import Array, Shape
 from distnet.nn.module import walk
-from distnet.tensor.variable import Variable
 
 # DistributedDataParallel and torch.compile put these before every name.
 WRAPPERS = ("module.", "_orig_mod.")

@@ -15,7 +15,7 @@ from distnet.locks import has_locks
 
 LARGEST_BYTES = 2**31
 """Protobuf's own limit on a message, which holds here for all arrays of a file together."""
-MOST_AXES = 32
+MAX_AXES = 32
 
 Schema = Mapping[str, Mapping[str, tuple[int, str]]]
 """For each message, its fields' numbers and types. A type that ends in ``[]`` is repeated."""
@@ -57,8 +57,8 @@ def decode(content: bytes, schema: Schema, message: str, source: str) -> Any:
 
 def shaped(values: Sequence[float], lengths: Sequence[int], place: str) -> Array:
     """A message's ``values`` in FP32, in the shape that it states."""
-    shape, array = tuple(lengths[: MOST_AXES + 1]), np.asarray(values, np.float32)
-    if len(shape) > MOST_AXES or min(shape, default=1) < 1 or math.prod(shape) != array.size:
+    shape, array = tuple(lengths[: MAX_AXES + 1]), np.asarray(values, np.float32)
+    if len(shape) > MAX_AXES or min(shape, default=1) < 1 or math.prod(shape) != array.size:
         raise Refused(f"{place} is damaged: an array {shape} has {array.size} values.")
     return array.reshape(shape)
 

@@ -14,7 +14,7 @@ from distnet.formats.pytorch import TorchLayout
 from distnet.formats.safetensors import description_in, opened, save_model
 from distnet.graph.node import Array, Shape
 
-MOST_LISTED = 12
+MAX_LISTED = 12
 
 
 def read_weights(
@@ -117,6 +117,6 @@ def _misfits(model: nn.Module, arrays: Mapping[str, Array]) -> list[str]:
     lines = []
     for kind, found in kinds.items():
         if found:
-            more = [f"and {len(found) - MOST_LISTED} more"] if len(found) > MOST_LISTED else []
-            lines.append("\n  ".join([f"{kind} ({len(found)}):", *found[:MOST_LISTED], *more]))
+            more = [f"and {len(found) - MAX_LISTED} more"] if len(found) > MAX_LISTED else []
+            lines.append("\n  ".join([f"{kind} ({len(found)}):", *found[:MAX_LISTED], *more]))
     return lines

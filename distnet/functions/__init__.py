@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from distnet.functions.activations import *
 from distnet.functions.clipping import *
 from distnet.functions.contraction import *
+from distnet.functions.convolution import *
 from distnet.functions.creation import *
 from distnet.functions.elementwise import *
 from distnet.functions.factorizations import *
@@ -20,7 +21,6 @@ from distnet.functions.matrices import *
 from distnet.functions.noise import *
 from distnet.functions.normalization import *
 from distnet.functions.pooling import *
-from distnet.functions.products import *
 from distnet.functions.quantizers import *
 from distnet.functions.reductions import *
 from distnet.functions.resizing import *

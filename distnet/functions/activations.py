@@ -1,9 +1,9 @@
 """Nonlinearities. A float keeps its type, whatever type is used on the way."""
 
+from distnet.core.tensor import Tensor, apply
 from distnet.functions.elementwise import exp, log, stop_gradient, where
 from distnet.functions.precision import narrowed, widened
 from distnet.graph.node import ShapeError
-from distnet.tensor.tensor import Tensor, apply
 
 __all__ = [
     "elu",

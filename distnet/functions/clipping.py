@@ -1,10 +1,10 @@
 """Limits on values and on gradients."""
 
+from distnet.core.axes import Axes
+from distnet.core.custom import with_gradient
+from distnet.core.tensor import Tensor
 from distnet.functions.elementwise import sqrt, where
 from distnet.functions.precision import narrowed, widened
-from distnet.tensor.axes import Axes
-from distnet.tensor.custom import with_gradient
-from distnet.tensor.tensor import Tensor
 
 __all__ = ["clip", "clip_by_norm", "clip_grad_by_norm", "clip_grad_by_value"]
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from distnet.core.tensor import Tensor, product_operands, tensor
 from distnet.functions.matrices import matrix_diag_part
 from distnet.functions.precision import narrowed
 from distnet.graph.node import ShapeError
-from distnet.tensor.tensor import Tensor, product_operands, tensor
 
 __all__ = ["einsum"]
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from distnet.core.checks import require_within, unchecked
+from distnet.core.tensor import Tensor
 from distnet.graph.dtypes import DType, as_dtype
 from distnet.graph.generators import Iota, constant
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.checks import require_within, unchecked
-from distnet.tensor.tensor import Tensor
 
 __all__ = ["arange", "eye", "full", "one_hot", "ones", "zeros"]
 

@@ -2,9 +2,9 @@
 
 import math
 
+from distnet.core.tensor import Tensor, apply, lift
 from distnet.functions.precision import narrowed, widened
 from distnet.graph.pointwise import StopGradient
-from distnet.tensor.tensor import Tensor, apply, lift
 
 __all__ = [
     "abs",

@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from distnet.core.checks import require
+from distnet.core.context import using
+from distnet.core.custom import with_gradient
+from distnet.core.tensor import Tensor
 from distnet.functions.creation import arange, eye, zeros
 from distnet.functions.elementwise import sqrt, where
 from distnet.functions.matrices import (
@@ -15,10 +19,6 @@ from distnet.functions.precision import narrowed, widened
 from distnet.functions.shapes import concatenate
 from distnet.graph.dtypes import DType, promote
 from distnet.graph.node import ShapeError
-from distnet.tensor.checks import require
-from distnet.tensor.context import using
-from distnet.tensor.custom import with_gradient
-from distnet.tensor.tensor import Tensor
 
 __all__ = ["potrf", "potri", "trsm"]
 

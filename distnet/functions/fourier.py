@@ -2,9 +2,9 @@
 
 import math
 
+from distnet.core.tensor import Tensor, lift
 from distnet.functions.precision import widened
 from distnet.graph.fourier import Fourier
-from distnet.tensor.tensor import Tensor, lift
 
 __all__ = ["fft", "ifft"]
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from annotated_types import Gt, Interval
 
+from distnet.core.checks import require_within, unchecked
+from distnet.core.tensor import Tensor, apply, tensor
 from distnet.functions.activations import below_maximum, softmax, softplus
 from distnet.functions.clipping import clip
 from distnet.functions.creation import full, one_hot
@@ -13,8 +15,6 @@ from distnet.functions.elementwise import exp, log, where
 from distnet.functions.precision import widened
 from distnet.graph.dtypes import DType, promote
 from distnet.graph.node import ShapeError
-from distnet.tensor.checks import require_within, unchecked
-from distnet.tensor.tensor import Tensor, apply, tensor
 
 __all__ = [
     "LOSSES",

@@ -1,12 +1,12 @@
 """Products, diagonals and triangles of matrices: the last two axes. Leading axes broadcast."""
 
+from distnet.core.tensor import Tensor
 from distnet.functions.creation import arange, eye
 from distnet.functions.elementwise import where
 from distnet.functions.precision import widened
 from distnet.functions.shapes import moveaxis
 from distnet.graph.dtypes import DType
 from distnet.graph.node import ShapeError
-from distnet.tensor.tensor import Tensor
 
 __all__ = ["gemm", "matmul", "matrix_diag", "matrix_diag_part", "tril", "triu", "trmm"]
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from distnet.core import random
+from distnet.core.context import context
+from distnet.core.tensor import Tensor
 from distnet.functions.creation import as_shape
 from distnet.functions.elementwise import cos, log, sqrt, where
-from distnet.tensor import random
-from distnet.tensor.context import context
-from distnet.tensor.tensor import Tensor
 
 __all__ = ["dropout", "normal", "randint", "uniform"]
 

@@ -2,17 +2,17 @@
 
 import math
 
+from distnet.core.context import context
+from distnet.core.custom import with_gradient
+from distnet.core.placement import Placement
+from distnet.core.tensor import Tensor, lift
+from distnet.core.variable import Variable
 from distnet.functions.creation import full, zeros
 from distnet.functions.elementwise import exp, log, rsqrt, stop_gradient
 from distnet.functions.shapes import pad
 from distnet.functions.windows import spatial_lengths
 from distnet.graph.node import ShapeError
 from distnet.graph.normalization import BatchNorm, Population, normalize
-from distnet.tensor.context import context
-from distnet.tensor.custom import with_gradient
-from distnet.tensor.placement import Placement
-from distnet.tensor.tensor import Tensor, lift
-from distnet.tensor.variable import Variable
 
 __all__ = [
     "batch_norm",

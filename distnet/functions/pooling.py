@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from distnet.core.tensor import Tensor, lift, tensor
 from distnet.functions.elementwise import where
 from distnet.functions.precision import narrowed
 from distnet.functions.shapes import take
@@ -14,7 +15,6 @@ from distnet.graph import movement
 from distnet.graph.generators import lowest
 from distnet.graph.node import Array, Shape, ShapeError
 from distnet.graph.windows import Unfold, Window
-from distnet.tensor.tensor import Tensor, lift, tensor
 
 __all__ = [
     "adaptive_avg_pool",

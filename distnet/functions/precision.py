@@ -1,7 +1,7 @@
 """Computing in at least FP32, and returning to the type of the input."""
 
+from distnet.core.tensor import Tensor
 from distnet.graph.dtypes import DType, promote
-from distnet.tensor.tensor import Tensor
 
 
 def widened(x: Tensor) -> Tensor:

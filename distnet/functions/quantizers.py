@@ -6,20 +6,20 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from distnet.core.context import context
+from distnet.core.custom import with_gradient
+from distnet.core.random import uniform
+from distnet.core.tensor import Tensor, tensor
+from distnet.core.trace import as_one_step
+from distnet.core.variable import Variable
 from distnet.functions.clipping import clip
+from distnet.functions.convolution import conv, linear
 from distnet.functions.elementwise import log, stop_gradient, where
 from distnet.functions.precision import narrowed, widened
-from distnet.functions.products import conv, linear
 from distnet.functions.reductions import cumsum
 from distnet.functions.rounding import floor, round, straight_through
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.context import context
-from distnet.tensor.custom import with_gradient
-from distnet.tensor.random import uniform
-from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import as_one_step
-from distnet.tensor.variable import Variable
 
 __all__ = [
     "InqState",

@@ -3,6 +3,8 @@
 import builtins
 import math
 
+from distnet.core.axes import Axes, named_axes, reduced_shape
+from distnet.core.tensor import Tensor
 from distnet.functions.creation import arange
 from distnet.functions.elementwise import exp, isfinite, log, sqrt, stop_gradient, where
 from distnet.functions.precision import narrowed, widened
@@ -10,8 +12,6 @@ from distnet.functions.shapes import pad
 from distnet.graph.dtypes import DType, promote
 from distnet.graph.node import normalize_axis
 from distnet.graph.reduction import around
-from distnet.tensor.axes import Axes, named_axes, reduced_shape
-from distnet.tensor.tensor import Tensor
 
 __all__ = [
     "all",

@@ -6,13 +6,13 @@ from typing import Literal
 
 import numpy as np
 
+from distnet.core.tensor import Tensor, tensor
 from distnet.functions.elementwise import where
 from distnet.functions.precision import narrowed, widened
 from distnet.functions.shapes import take
 from distnet.functions.windows import Lengths, per_axis, spatial_lengths
 from distnet.graph.movement import with_length
 from distnet.graph.node import ShapeError
-from distnet.tensor.tensor import Tensor, tensor
 
 __all__ = ["resize"]
 

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
+from distnet.core.custom import with_gradient
+from distnet.core.tensor import Tensor, apply
 from distnet.functions.elementwise import where
 from distnet.functions.precision import narrowed, widened
-from distnet.tensor.custom import with_gradient
-from distnet.tensor.tensor import Tensor, apply
 
 __all__ = ["ceil", "floor", "round", "straight_through"]
 

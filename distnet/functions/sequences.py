@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from distnet.core.checks import require_within, unchecked
+from distnet.core.tensor import Tensor, lift, product_operands, tensor
 from distnet.functions.elementwise import where
 from distnet.graph.attention import Attention
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.checks import require_within, unchecked
-from distnet.tensor.tensor import Tensor, lift, product_operands, tensor
 
 __all__ = ["attention", "embedding"]
 

@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from distnet.core import indexing
+from distnet.core.tensor import Tensor, apply, lift, tensor
 from distnet.graph import movement
 from distnet.graph.dtypes import promote
 from distnet.graph.generators import rounded
 from distnet.graph.node import ShapeError, normalize_axis
-from distnet.tensor import indexing
-from distnet.tensor.tensor import Tensor, apply, lift, tensor
 
 __all__ = [
     "concatenate",

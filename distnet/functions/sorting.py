@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from distnet.core.checks import unchecked
+from distnet.core.tensor import Tensor, order_reversed
 from distnet.functions.creation import arange
 from distnet.functions.elementwise import isnan, stop_gradient, where
 from distnet.functions.shapes import moveaxis, pad, take_along_axis
 from distnet.graph.generators import highest, lowest
 from distnet.graph.node import ShapeError, normalize_axis
-from distnet.tensor.checks import unchecked
-from distnet.tensor.tensor import Tensor, order_reversed
 
 __all__ = ["argsort", "sort", "topk"]
 

@@ -8,10 +8,10 @@ from annotated_types import MinLen
 
 from distnet import functions as F
 from distnet import nn
+from distnet.core.tensor import Tensor
 from distnet.graph.node import Shape
 from distnet.models.images import image_channels
 from distnet.models.options import Width
-from distnet.tensor.tensor import Tensor
 
 
 def airbench(

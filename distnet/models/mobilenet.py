@@ -6,11 +6,11 @@ from annotated_types import Gt
 
 from distnet import functions as F
 from distnet import nn
+from distnet.core.tensor import Tensor
 from distnet.graph.node import Shape
 from distnet.models.images import image_channels
 from distnet.models.options import DropoutRate
 from distnet.nn.initializers import he_normal, normal, zeros
-from distnet.tensor.tensor import Tensor
 
 
 class Stage(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Literal
 
 from distnet import functions as F
 from distnet import nn
+from distnet.core.tensor import Tensor
 from distnet.graph.node import Shape
 from distnet.models.images import image_channels
 from distnet.models.options import Width
-from distnet.tensor.tensor import Tensor
 
 Stem = Literal["large", "small"]
 """``large`` is a 7×7 convolution and max pooling, each of stride 2; ``small`` is one 3×3."""

@@ -2,9 +2,9 @@
 
 from distnet import functions as F
 from distnet import nn
+from distnet.core.tensor import Tensor
 from distnet.graph.node import Shape
 from distnet.models.images import image_channels
-from distnet.tensor.tensor import Tensor
 
 LOGIT_SCALE = 0.125
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from distnet import functions as F
 from distnet import nn
+from distnet.core.tensor import Tensor
 from distnet.graph.node import Shape, ShapeError
 from distnet.models.options import Width
 from distnet.nn.initializers import he_normal
-from distnet.tensor.tensor import Tensor
 
 
 def unet(shape: Shape, classes: int, *, widths: Sequence[Width] = (32, 64, 128, 256)) -> nn.Module:

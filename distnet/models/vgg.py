@@ -6,11 +6,11 @@ from functools import partial
 
 from distnet import functions as F
 from distnet import nn
+from distnet.core.tensor import Tensor
 from distnet.graph.node import Shape
 from distnet.models.images import image_channels
 from distnet.models.options import DropoutRate, Width
 from distnet.nn.initializers import he_normal, normal, zeros
-from distnet.tensor.tensor import Tensor
 
 STAGE_WIDTHS = (1, 2, 4, 8, 8)
 SHRINKAGE = 2 ** len(STAGE_WIDTHS)

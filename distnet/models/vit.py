@@ -6,16 +6,16 @@ import numpy as np
 
 from distnet import functions as F
 from distnet import nn
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Parameter
 from distnet.graph.node import Shape, ShapeError
 from distnet.models.images import image_channels
 from distnet.models.options import DropoutRate, Width
 from distnet.nn.initializers import normal, xavier_uniform, zeros
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Parameter
 
 NORM_EPS = 1e-6
 LARGEST_PATCH = 16
-FEWEST_PATCHES_ALONG = 8
+MIN_PATCHES_ALONG = 8
 
 
 def vit(
@@ -36,7 +36,7 @@ def vit(
     channels = image_channels("vit", shape)
     sides = shape[:2]
     if patch is None:
-        sizes = range(1, min(min(sides) // FEWEST_PATCHES_ALONG, LARGEST_PATCH) + 1)
+        sizes = range(1, min(min(sides) // MIN_PATCHES_ALONG, LARGEST_PATCH) + 1)
         patch = max((size for size in sizes if math.gcd(*sides) % size == 0), default=1)
     if patch < 1 or math.gcd(*sides) % patch:
         raise ShapeError(f"vit's patch ({patch}) should divide both sides of {tuple(shape)}.")

@@ -16,9 +16,7 @@ from distnet.nn.activations import (
     Tanh,
 )
 from distnet.nn.calls import LayerCall, watch_layers
-from distnet.nn.module import Module, Sequential
-from distnet.nn.normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
-from distnet.nn.products import (
+from distnet.nn.linear import (
     Conv,
     Conv1d,
     Conv2d,
@@ -30,6 +28,8 @@ from distnet.nn.products import (
     DepthwiseConv,
     Linear,
 )
+from distnet.nn.module import Module, Sequential
+from distnet.nn.normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from distnet.nn.quantizers import FixedPointQuantize, InqQuantize, Pow2Quantize, QuantizedWeight
 from distnet.nn.recurrent import GRU, LSTM
 from distnet.nn.rewiring import cut, replace

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Parameter
 from distnet.nn.module import Module
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Parameter
 
 
 class ReLU(Module):

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from distnet.core import trees
+from distnet.core.tensor import Tensor
 from distnet.graph.node import Scope, Shape, scoped
-from distnet.tensor import trees
-from distnet.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from distnet.nn.module import Module

@@ -6,8 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from distnet.core.variable import Initializer
 from distnet.graph.node import Array, Shape
-from distnet.tensor.variable import Initializer
 
 __all__ = [
     "constant",

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Parameter, Parameters, Variable
 from distnet.graph.node import Array
 from distnet.nn.calls import named
 from distnet.spelling import suggestion
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Parameter, Parameters, Variable
 
 
 class Module:

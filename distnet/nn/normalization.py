@@ -3,11 +3,11 @@
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.context import context, using
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Parameter, Variable
 from distnet.graph.node import Shape, ShapeError
 from distnet.nn.module import Module
-from distnet.tensor.context import context, using
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Parameter, Variable
 
 
 class BatchNorm(Module):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
 from distnet.functions.quantizers import Selection
 from distnet.graph.node import Shape
 from distnet.nn.module import Module
-from distnet.tensor.tensor import Tensor
 
 
 @dataclass(eq=False)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.scan import scan
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Parameter
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Shape, ShapeError
 from distnet.nn.module import Module
-from distnet.tensor.scan import scan
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Parameter
 
 State = tuple[Tensor, ...]
 

@@ -8,14 +8,14 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
+from distnet.core import trees
+from distnet.core.context import using
+from distnet.core.tensor import Tensor
+from distnet.core.trace import Trace, tracing
 from distnet.graph.dtypes import as_dtype
 from distnet.graph.node import Shape, ancestors, input_node
 from distnet.nn.calls import on_return
 from distnet.nn.module import Module, no_match
-from distnet.tensor import trees
-from distnet.tensor.context import using
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.trace import Trace, tracing
 
 
 def replace(

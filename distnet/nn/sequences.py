@@ -1,12 +1,12 @@
 """Layers for tokens: their vectors, and attention among them."""
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Initializer, Parameter
 from distnet.graph.node import ShapeError
 from distnet.nn.initializers import normal, xavier_uniform, zeros
+from distnet.nn.linear import Linear
 from distnet.nn.module import Module
-from distnet.nn.products import Linear
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Initializer, Parameter
 
 STANDARD_NORMAL = normal()
 # The thirds of attention's first layer.

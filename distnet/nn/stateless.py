@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
 from distnet.functions.pooling import Rounding
 from distnet.functions.windows import Lengths, Padding
 from distnet.nn.module import Module
-from distnet.tensor.tensor import Tensor
 
 
 class Identity(Module):

@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor, tensor
+from distnet.core.variable import Parameter, Variable
 from distnet.functions.windows import Lengths, per_axis
 from distnet.graph.node import Array, ShapeError
 from distnet.nn.initializers import uniform
 from distnet.nn.module import Module
-from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.variable import Parameter, Variable
 
 # This many patches give each eigenvalue to about 1%.
-MOST_PATCHES = 2**16
+MAX_PATCHES = 2**16
 
 
 class Whiten(Module):
@@ -55,9 +55,7 @@ class Whiten(Module):
         grid = [length - width + 1 for length, width in zip(places, size, strict=True)]
         count = math.prod(grid)
         random = np.random.default_rng(0)
-        picks = (
-            np.arange(count) if count <= MOST_PATCHES else random.integers(0, count, MOST_PATCHES)
-        )
+        picks = np.arange(count) if count <= MAX_PATCHES else random.integers(0, count, MAX_PATCHES)
         corners = np.ravel_multi_index(np.unravel_index(np.sort(picks), grid), places)
         offsets = np.ravel_multi_index(tuple(np.indices(size)), places).ravel()
         pixels = inputs.reshape(-1, inputs.shape[-1]).take(corners[:, None] + offsets, axis=0)

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Variable
 from distnet.optim.optimizer import Factor, Optimizer
 from distnet.optim.settings import Decay, Group, NonNegative, Shared
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Variable
 
 Correction = Literal["moments", "rate", "none"]
 """What makes up for the moments' start at 0. ``rate`` differs in that ``eps`` is added first."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from distnet import functions as F
-from distnet.tensor.trace import Trace, active_trace
-from distnet.tensor.variable import Parameters, Variable
+from distnet.core.trace import Trace, active_trace
+from distnet.core.variable import Parameters, Variable
 
 
 class MovingAverage:

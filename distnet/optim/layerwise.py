@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Variable
 from distnet.optim.adam import AdamGroup, Correction, MomentsOptimizer
 from distnet.optim.norms import norm
 from distnet.optim.optimizer import Factor
 from distnet.optim.settings import Decay, NonNegative, Positive, Shared
 from distnet.optim.sgd import MomentumOptimizer, SGDGroup
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Variable
 
 
 class LARSGroup(SGDGroup, total=False):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from distnet.tensor.variable import Initializer, Parameter, Variable
+from distnet.core.variable import Initializer, Parameter, Variable
 
 
 class ParameterWithMultipliers(Parameter):

@@ -8,13 +8,13 @@ from typing import Annotated, Unpack
 from annotated_types import Ge
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Variable
 from distnet.graph.dtypes import DType
 from distnet.optim.norms import squared_norms
 from distnet.optim.optimizer import Factor
 from distnet.optim.settings import Decay, NonNegative, Shared
 from distnet.optim.sgd import MomentumOptimizer, SGDGroup
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Variable
 
 # Of s, s**3 and s**5. They lift small singular values fast, and leave all between 0.7 and 1.2.
 COEFFICIENTS = (3.4445, -4.7750, 2.0315)

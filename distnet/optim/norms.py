@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from distnet import functions as F
-from distnet.tensor.tensor import Tensor
+from distnet.core.tensor import Tensor
 
 # A GPU shares a longer sum among blocks, whose order varies. Each rank takes these sums for
 # itself, so a last bit that differed would let the ranks' weights drift apart.

@@ -5,6 +5,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from distnet import functions as F
+from distnet.core.context import context
+from distnet.core.tensor import Tensor, tensor
+from distnet.core.trace import as_one_step
+from distnet.core.variable import Variable
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Scope, ShapeError, scoped
 from distnet.optim.average import MovingAverage
@@ -12,10 +16,6 @@ from distnet.optim.multipliers import multiplied
 from distnet.optim.norms import clipped
 from distnet.optim.schedules import Schedule
 from distnet.optim.settings import check_ranges, settings_by_name
-from distnet.tensor.context import context
-from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import as_one_step
-from distnet.tensor.variable import Variable
 
 Factor = Callable[[Tensor], Tensor]
 """From the step number to the factor on the learning rate: a `Schedule`, or any such function."""

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
+from distnet.core.trace import as_one_step
+from distnet.core.variable import Variable
 from distnet.graph.dtypes import DType
 from distnet.graph.node import scoped
 from distnet.optim.optimizer import SCOPE, Optimizer
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.trace import as_one_step
-from distnet.tensor.variable import Variable
 
 # Gradients of zero never overflow. At this scale, it and its inverse are still ordinary in FP32.
 LARGEST_SCALE = 2.0**64

@@ -11,9 +11,9 @@ from typing import Annotated
 from annotated_types import Gt, Interval
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor, tensor
 from distnet.graph.dtypes import DType
 from distnet.optim.settings import NonNegative, Positive
-from distnet.tensor.tensor import Tensor, tensor
 
 Share = Annotated[float, Interval(ge=0, le=1)]
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Variable
 from distnet.optim.optimizer import Factor, Optimizer
 from distnet.optim.settings import Decay, Group, NonNegative, Shared
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Variable
 
 
 class SGDGroup(Group, total=False):

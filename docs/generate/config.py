@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from distnet.train.config.schema import Schema, config_schema
+from distnet.config.schema import Schema, config_schema
 
 SCHEMA = config_schema()
 DEFINITIONS = SCHEMA["definitions"]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import distnet as dn
-from distnet.tensor.context import PRECISIONS
+from distnet.core.context import PRECISIONS
 
 
 def relative_errors(ours, theirs, arrays, draw_incoming, precision):

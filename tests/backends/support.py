@@ -15,13 +15,13 @@ from distnet.backends.opencl.discovery import choose_device
 from distnet.backends.opencl.session import session_on
 from distnet.backends.opencl.target import OpenClTarget
 from distnet.compiler.rewriting import Rewriter
+from distnet.core.variable import Variable
 from distnet.graph.convolution import Convolution, FilterGradient, Geometry, InputGradient
 from distnet.graph.dtypes import DType
 from distnet.graph.indexing import ScatterAdd
 from distnet.graph.matmul import Matmul
 from distnet.graph.normalization import BatchNorm, Population
 from distnet.graph.reduction import ArgMax
-from distnet.tensor.variable import Variable
 
 MANUAL = Path(__file__).parents[2] / "docs" / "devices.md"
 TABLE = re.compile(r"^\| Operation \|.*?\n(?=\n|\Z)", re.MULTILINE | re.DOTALL)

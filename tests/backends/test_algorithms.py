@@ -3,9 +3,9 @@
 import pytest
 
 import distnet as dn
-from distnet.train.batches import TrainingBatches
-from distnet.train.experiment import prepare
-from distnet.train.step import TrainingStep
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import prepare
+from distnet.training.step import TrainingStep
 
 RESNET = ["data={name: synthetic, samples: 8}", "train.batch_size=8", "device=cpu"]
 

@@ -6,7 +6,7 @@ import pytest
 import distnet as dn
 from distnet import functions as F
 from distnet.comm.programs import load_program
-from distnet.tensor.jit import plan_step
+from distnet.core.jit import plan_step
 from tests.variants import VARIANTS
 
 SAMPLES, HEADS, SIZE = 2, 3, 64

@@ -15,13 +15,13 @@ from distnet.backends.cuda.kernels import bodies_of, entry_of
 from distnet.backends.cuda.nvrtc import compile_entries
 from distnet.backends.cuda.target import CudaTarget
 from distnet.compiler.pipeline import make_plan
+from distnet.core.context import PRECISIONS
+from distnet.core.tensor import lift
+from distnet.core.trace import Trace, tracing
+from distnet.core.variable import Variable
 from distnet.graph.collectives import Collective
 from distnet.graph.node import Scope, scoped
-from distnet.tensor.context import PRECISIONS
-from distnet.tensor.tensor import lift
-from distnet.tensor.trace import Trace, tracing
-from distnet.tensor.variable import Variable
-from distnet.train.scaling import Unconnected
+from distnet.tools.scaling import Unconnected
 
 
 def operand(shape, dtype):

@@ -36,7 +36,7 @@ def work():
         return double(dn.tensor(np.ones(4, np.float32))).numpy()
 
 buffer = device.allocate((4,), DType.int32)
-garbage = [device.inbox(buffer), buffer.read_later()]
+garbage = [device.staging_buffer(buffer), buffer.read_later()]
 for task in (work, work, device.free_bytes, device.synchronize, garbage.clear):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(task).result()

@@ -7,7 +7,7 @@ from torch.nn import functional as T
 
 import distnet as dn
 from distnet import functions as F
-from distnet.compiler import products
+from distnet.compiler import matmul_fusion
 from tests.backends.against_pytorch import relative_errors
 from tests.functions.cases.case import channels_first
 
@@ -83,7 +83,7 @@ CASES = {
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize(("ours", "theirs", "shapes"), CASES.values(), ids=CASES)
 def test_value_and_gradients_match_pytorch(ours, theirs, shapes, precision, device, monkeypatch):
-    monkeypatch.setattr(products, "SMALLEST_REPEATED", 0)
+    monkeypatch.setattr(matmul_fusion, "SMALLEST_REPEATED", 0)
     random = np.random.default_rng(0)
     arrays = [random.normal(size=shape) for shape in shapes]
     for error in relative_errors(ours, theirs, arrays, random.normal, precision):

@@ -3,8 +3,8 @@
 import pytest
 
 from benchmarks import harness
-from distnet.train import check
-from distnet.train.config import load_config
+from distnet.config import load_config
+from distnet.tools.inspection import check
 
 torch = pytest.importorskip("torch")
 

@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 from distnet import train
+from distnet.config.loading import load_config
 from distnet.errors import Refused
-from distnet.train.config.loading import load_config
-from distnet.train.config.proposal import GUESS, propose
-from distnet.train.inspection import check
+from distnet.tools.init.proposal import GUESS, propose
+from distnet.tools.inspection import check
 
 RANDOM = np.random.default_rng(0)
 

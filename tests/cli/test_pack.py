@@ -8,7 +8,7 @@ from PIL import Image
 
 from distnet.data.files import from_files
 from distnet.errors import Refused
-from distnet.train.packing import pack
+from distnet.tools.packing import pack
 
 
 @pytest.fixture

@@ -36,16 +36,18 @@ def imported_by(run_ranks, *arguments, code=0):
 @pytest.mark.parametrize(
     ("command", "modules"),
     [
-        ("train", {"loop"}),
-        ("check", {"inspection"}),
-        ("time", {"timing"}),
+        ("train", {"training.job"}),
+        ("check", {"tools.inspection"}),
+        ("time", {"tools.timing"}),
         ("train --workers 2", set()),
     ],
 )
 def test_a_command_does_not_import_the_work_of_the_others(run_ranks, command, modules):
     imported = imported_by(run_ranks, *command.split(), "missing.yaml", code=2)
     found = {
-        name for name in ("loop", "inspection", "timing") if f"distnet.train.{name}" in imported
+        name
+        for name in ("training.job", "tools.inspection", "tools.timing")
+        if f"distnet.{name}" in imported
     }
     assert found == modules
 
@@ -90,7 +92,7 @@ def test_training_on_a_known_data_set_imports_no_reader_of_other_formats(run_ran
     imported = imported_by(run_ranks, "train", "digits.yaml", "train.steps=1", "device=cpu")
     others = {"pandas", "fsspec", "onnx", "google.protobuf", "huggingface_hub", "nibabel"}
     assert "h5py" in imported
-    assert not imported & {*others, "distnet.data.files", "distnet.train.report", "mpi4py.MPI"}
+    assert not imported & {*others, "distnet.data.files", "distnet.tools.report", "mpi4py.MPI"}
 
 
 def test_training_does_not_import_scipy(run_ranks, device):

@@ -6,8 +6,8 @@ from typing import Literal, get_args, get_origin
 import typer
 
 from distnet.cli import app
-from distnet.train.config.loading import shipped_configs
-from distnet.train.config.schema import config_schema
+from distnet.config.loading import shipped_configs
+from distnet.config.schema import config_schema
 
 
 def command_lines():

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import safe_open
 
 import distnet as dn
-from distnet.train.packing import pack
+from distnet.tools.packing import pack
 
 SAMPLES = 16
 LABELS = {

@@ -8,7 +8,7 @@ import pytest
 
 from distnet.data import SOURCES
 from distnet.data.files import from_files, read_inputs
-from distnet.data.files.arrays import shelf
+from distnet.data.files.arrays import open_files
 from distnet.data.files.statistics import given_statistic
 from distnet.data.samples import BadSample
 from distnet.errors import Refused
@@ -301,8 +301,8 @@ def test_a_file_that_is_cut_short_during_training_is_a_bad_sample(here):
 
 
 def test_compressed_arrays_past_the_limit_are_refused_unread(monkeypatch):
-    monkeypatch.setattr(shelf, "MOST_LOADED_BYTES", X.nbytes)
-    monkeypatch.setattr(shelf.Shelf, "read", None)
+    monkeypatch.setattr(open_files, "MAX_LOADED_BYTES", X.nbytes)
+    monkeypatch.setattr(open_files.OpenFileCache, "read", None)
     with pytest.raises(Refused, match=r"over the limit.*numpy.savez"):
         from_files(path=zipped(x=X, y=Y))
 
@@ -310,7 +310,7 @@ def test_compressed_arrays_past_the_limit_are_refused_unread(monkeypatch):
 def test_chunks_that_span_samples_are_read_lazily_past_the_limit(
     monkeypatch, clean, contents, caplog
 ):
-    monkeypatch.setattr(shelf, "MOST_LOADED_BYTES", 0)
+    monkeypatch.setattr(open_files, "MAX_LOADED_BYTES", 0)
     assert contents(from_files(path=gzipped(x=X, y=Y))) == clean
     assert "a.h5 has chunks that span many samples" in caplog.text
 
@@ -323,7 +323,7 @@ def test_pixels_on_another_scale_than_the_models_are_refused(trained, given):
 
 
 def test_threads_read_more_files_than_stay_open(monkeypatch):
-    monkeypatch.setattr(shelf, "OPEN_FILES", 2)
+    monkeypatch.setattr(open_files, "OPEN_FILES", 2)
     saves = enumerate([hdf5, gzipped] * 5)
     paths = [save(f"{n}.h5", x=X[3 * n : 3 * n + 3], y=Y[:3]) for n, save in saves]
     known = from_files(path=paths).description

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import distnet as dn
+from distnet.core.jit import plan_step
 from distnet.data.augment import (
     Batch,
     augment,
@@ -21,7 +22,6 @@ from distnet.data.augment import (
     views,
 )
 from distnet.data.description import Description
-from distnet.tensor.jit import plan_step
 
 
 def images(*shape):

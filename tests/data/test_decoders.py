@@ -11,10 +11,10 @@ import numpy as np
 import psutil
 import pytest
 
-from distnet.data.files.pictures import decoders
-from distnet.data.files.pictures.fitting import fit_image
-from distnet.data.files.pictures.headers import open_image
-from distnet.data.files.pictures.images import Images
+from distnet.data.files.images import decoders
+from distnet.data.files.images.fitting import fit_image
+from distnet.data.files.images.headers import open_image
+from distnet.data.files.images.photos import Images
 from distnet.data.reading import Readers
 from distnet.data.samples import LONGEST_RUN, BadSample
 
@@ -53,7 +53,7 @@ def read(monkeypatch):
 @pytest.mark.parametrize("target", ["class", "mask"])
 def test_a_process_gives_the_same_pixels(paths, read, target, monkeypatch):
     wanted = [fit_image(open_image(path), SHAPE, whole=target == "mask") for path in paths]
-    monkeypatch.delattr("distnet.data.files.pictures.fitting.fit_image")
+    monkeypatch.delattr("distnet.data.files.images.fitting.fit_image")
     found, processes = read(Images(paths, {"shape": SHAPE, "target": target}))
     assert len(processes) == 1
     np.testing.assert_array_equal(found, wanted)
@@ -87,7 +87,7 @@ def test_a_killed_process_costs_no_sample_and_is_replaced(paths, read):
 def test_no_process_outlives_a_killed_rank(paths):
     program = f"""
 import os, psutil
-from distnet.data.files.pictures.images import Images
+from distnet.data.files.images.photos import Images
 from distnet.data.reading import Readers
 images = Images({paths}, {{"shape": {SHAPE}}})
 readers = Readers(1, timeout=60)

@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from distnet.data.files import from_files, from_objects, read_inputs
-from distnet.data.files.pictures.fitting import fit_image
+from distnet.data.files.images.fitting import fit_image
 from distnet.errors import Refused
 
 COUNTS = np.random.default_rng(0).integers(700, size=(4, 6, 3)).astype(np.uint16)

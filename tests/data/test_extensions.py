@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from distnet.data.files import from_files
-from distnet.data.files.pictures.extensions import are_pictures, with_extensions
+from distnet.data.files.images.extensions import are_pictures, with_extensions
 from distnet.errors import Refused
 
 

@@ -7,7 +7,8 @@ from PIL import ExifTags, Image
 from distnet.data import SOURCES
 from distnet.data.description import Description
 from distnet.data.files import from_files, mask_file, read_inputs
-from distnet.data.files.pictures import headers, images
+from distnet.data.files.images import headers
+from distnet.data.files.images import photos as images
 from distnet.data.samples import BadSample
 from distnet.errors import Refused
 
@@ -147,7 +148,7 @@ def test_size_and_channels_come_from_the_images_or_the_keys(photos, save_image):
 def test_opening_decodes_a_bounded_number_of_images(photos, monkeypatch):
     opened = []
     monkeypatch.setattr(images, "SURVEYED_IMAGES", 2)
-    monkeypatch.setattr("distnet.data.files.statistics.MOST_SAMPLES", 3)
+    monkeypatch.setattr("distnet.data.files.statistics.MAX_SAMPLES", 3)
     read = headers.read_bytes
     monkeypatch.setattr(headers, "read_bytes", lambda path: opened.append(path) or read(path))
     from_files(path=photos)

@@ -10,7 +10,7 @@ import pytest
 
 from distnet.data import SOURCES
 from distnet.data.files import from_files, from_objects, packing, read_inputs
-from distnet.data.files.arrays import shelf
+from distnet.data.files.arrays import open_files
 from distnet.data.files.packing import write_pack
 from distnet.errors import Refused
 
@@ -77,7 +77,7 @@ def test_a_run_of_samples_is_read_without_hdf5(monkeypatch, has_compiler):
         monkeypatch.setattr(os, "preadv", None)
     else:
         monkeypatch.setenv("CC", "no-such-compiler")
-        monkeypatch.setattr(shelf, "optional_library", shelf.optional_library.__wrapped__)
+        monkeypatch.setattr(open_files, "optional_library", open_files.optional_library.__wrapped__)
     rows = [7, 2, 7, 0]
     out = np.empty_like(X[rows])
     inputs.read_run(rows, out)

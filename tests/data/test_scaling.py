@@ -8,8 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from distnet.data.files.pictures import scaling
-from distnet.data.files.pictures.fitting import fit_image
+from distnet.data.files.images import scaling
+from distnet.data.files.images.fitting import fit_image
 
 SIZES = st.tuples(st.integers(1, 90), st.integers(1, 90))
 

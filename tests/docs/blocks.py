@@ -9,9 +9,9 @@ from pathlib import Path
 import jsonschema
 from markdown_it import MarkdownIt
 
-from distnet.train.config import load_config
-from distnet.train.config.loading import read_file
-from distnet.train.config.schema import config_schema
+from distnet.config import load_config
+from distnet.config.loading import read_file
+from distnet.config.schema import config_schema
 from tests.docs import commands
 from tests.docs.commands import CHECKED, ELSEWHERE, FOREIGN, RUN
 from tests.docs.stand_ins import DOWNLOADED, ROOT, provide, save_config

@@ -17,7 +17,7 @@ import typer
 from mkdocs.__main__ import cli as mkdocs_program
 
 from distnet.cli import app
-from distnet.train.config import load_config
+from distnet.config import load_config
 from tests.docs.stand_ins import DOWNLOADED, ROOT, SHORT, provide
 
 RUN, CHECKED, FOREIGN = "run", "checked", "another program's"

@@ -9,9 +9,9 @@ from PIL import Image
 
 import distnet as dn
 from distnet import nn
+from distnet.config.loading import read_file, shipped_configs
+from distnet.config.reader import write_yaml
 from distnet.formats import onnx
-from distnet.train.config.loading import read_file, shipped_configs
-from distnet.train.config.reader import write_yaml
 
 ROOT = Path(__file__).parents[2]
 CAFFE = ROOT / "tests/formats/caffe/fixtures"

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 import distnet as dn
-from distnet.train.config import load_config
-from distnet.train.config.loading import read_file
-from distnet.train.config.schema import config_schema
+from distnet.config import load_config
+from distnet.config.loading import read_file
+from distnet.config.schema import config_schema
 from tests.docs.blocks import validator
 from tests.docs.stand_ins import ROOT
 

@@ -12,7 +12,7 @@ import typer
 from safetensors.numpy import load_file
 
 import distnet as dn
-from distnet.train.config import load_config
+from distnet.config import load_config
 from tests.docs.blocks import PAGES, blocks_of, file_name, tokens_of, try_block
 from tests.docs.commands import CHECKED, PROGRAM
 from tests.docs.stand_ins import ROOT

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import distnet as dn
+from distnet.checkpoint.loading import open_model
 from distnet.data.files import read_inputs
 from distnet.formats import hub
-from distnet.train.saved import open_model
 
 pytest.importorskip("huggingface_hub")
 

@@ -10,8 +10,8 @@ import pytest
 import distnet as dn
 from distnet import functions as F
 from distnet import nn
+from distnet.checkpoint.pretrained import load_weights, save_weights
 from distnet.formats.flattening import reorderings
-from distnet.train.pretrained import load_weights, save_weights
 
 torch = pytest.importorskip("torch")
 files = pytest.importorskip("safetensors.torch")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import distnet as dn
-from distnet.tensor.context import PRECISIONS
+from distnet.core.context import PRECISIONS
 
 # The error allowed in an element, as a share of its own size plus that of a typical one.
 TOLERANCES = {"fp32": 2e-5, "fp16": 6e-3, "bf16": 5e-2}

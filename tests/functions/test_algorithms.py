@@ -6,8 +6,8 @@ import torch
 
 import distnet as dn
 from distnet import functions as F
+from distnet.core.trace import Trace, tracing
 from distnet.graph.node import ancestors
-from distnet.tensor.trace import Trace, tracing
 from tests.functions import harness
 from tests.functions.cases.algebra import potrf, triangular
 from tests.functions.cases.reductions import topk

@@ -10,12 +10,12 @@ import pytest
 
 import distnet as dn
 from distnet import functions as F
+from distnet.core.trace import Trace, tracing
 from distnet.graph.attention import Attention
 from distnet.graph.convolution import ConvolutionPass
 from distnet.graph.fourier import Fourier
 from distnet.graph.matmul import Matmul
 from distnet.graph.node import ancestors
-from distnet.tensor.trace import Trace, tracing
 from tests.functions import harness
 from tests.functions.cases import CASES, FAMILIES
 from tests.variants import VARIANTS

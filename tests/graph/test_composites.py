@@ -5,12 +5,12 @@ import pytest
 import torch
 
 import distnet as dn
+from distnet.core.tensor import lift
 from distnet.graph.attention import Attention
 from distnet.graph.evaluation import evaluate
 from distnet.graph.fourier import Fourier
 from distnet.graph.matmul import Matmul
 from distnet.graph.node import ancestors, input_node
-from distnet.tensor.tensor import lift
 
 
 def error_of(found, wanted):

@@ -17,7 +17,7 @@ from tests.models.test_zoo import channels_last_state
 
 CLASSES = 4
 SAMPLES = 4
-MOST_STEPS = 300
+MAX_STEPS = 300
 
 
 class ChannelsLast(layers.Module):
@@ -152,4 +152,4 @@ def test_a_compiled_step_learns_one_batch_by_heart(name, device):
 
     with dn.using(precision="auto"):
         assert step(inputs, labels).item() > 1
-        assert any(step(inputs, labels).item() < 0.05 for _ in range(MOST_STEPS))
+        assert any(step(inputs, labels).item() < 0.05 for _ in range(MAX_STEPS))

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 import distnet as dn
+from distnet.config.loading import shipped_configs
 from distnet.data import cifar
 from distnet.formats.safetensors import load_model
-from distnet.train.config.loading import shipped_configs
 
 SHORTENED = "train.steps=1", "train.batch_size=4", "device=cpu"
 

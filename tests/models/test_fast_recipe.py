@@ -2,7 +2,7 @@
 
 import pytest
 
-from distnet.train.config import load_config
+from distnet.config import load_config
 
 STEPS_PER_EPOCH = 25
 

@@ -6,8 +6,8 @@ import distnet as dn
 from distnet import optim
 from distnet.backends.cuda.gpu import Gpu
 from distnet.backends.device import Settings
+from distnet.core.trace import Trace, tracing
 from distnet.graph.node import ancestors
-from distnet.tensor.trace import Trace, tracing
 
 pytest.importorskip("cupy", reason="the CUDA back end imports it")
 

@@ -124,4 +124,4 @@ def test_a_local_run_imports_neither_fsspec_nor_ray(run_ranks):
     imports = run_ranks(1, "-X", "importtime", "-m", "distnet", "train", *SMALL).stderr
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in imported
-    assert not imported & {"fsspec", "ray", "distnet.storage.mirror"}
+    assert not imported & {"fsspec", "ray", "distnet.runs.storage.mirror"}

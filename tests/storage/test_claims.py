@@ -7,18 +7,18 @@ import pytest
 
 from distnet.comm.discovery import Attempt
 from distnet.errors import Failed, Refused
-from distnet.storage import lease
-from distnet.storage.bucket import Bucket
-from distnet.storage.keeper import keep_folders, kept_folder
-from distnet.storage.lock import Lock, is_locked
-from distnet.storage.remote import KEEPER_VARIABLE
+from distnet.runs.storage import lease
+from distnet.runs.storage.folder_server import keep_folders, kept_folder
+from distnet.runs.storage.lock import Lock, is_locked
+from distnet.runs.storage.object_store import ObjectStore
+from distnet.runs.storage.remote import KEEPER_VARIABLE
 
 
 def test_a_restart_takes_over_at_once_and_the_earlier_rank_writes_no_more(tmp_path, monkeypatch):
     def claimed(restarts):
         for name, value in Attempt("job", restarts).as_variables().items():
             monkeypatch.setenv(name, value)
-        bucket = Bucket(f"local://{tmp_path}/run")
+        bucket = ObjectStore(f"local://{tmp_path}/run")
         bucket.claim()
         return bucket
 
@@ -35,7 +35,7 @@ def test_a_restart_takes_over_at_once_and_the_earlier_rank_writes_no_more(tmp_pa
 def test_a_lease_that_nobody_renews_is_taken(tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 3600)
     monkeypatch.setattr(lease, "WATCH_SECONDS", 0.1)
-    dead, second = Bucket(f"local://{tmp_path}"), Bucket(f"local://{tmp_path}")
+    dead, second = ObjectStore(f"local://{tmp_path}"), ObjectStore(f"local://{tmp_path}")
     dead.claim()
     second.claim()
     with pytest.raises(Failed, match="taken over"):
@@ -49,7 +49,7 @@ def test_a_lease_that_is_read_while_it_is_rewritten_is_not_taken(
     """Some file systems empty a file before they fill it."""
     monkeypatch.setattr(lease, "RENEW_SECONDS", 3600)
     monkeypatch.setattr(lease, "POLL_SECONDS", 0)
-    living, second = Bucket(f"local://{tmp_path}"), Bucket(f"local://{tmp_path}")
+    living, second = ObjectStore(f"local://{tmp_path}"), ObjectStore(f"local://{tmp_path}")
     living.claim()
     whole = living.read(lease.NAME)
     contents = iter([*[whole] * whole_reads, b""])
@@ -62,7 +62,7 @@ def test_a_lease_that_is_read_while_it_is_rewritten_is_not_taken(
 def test_a_lease_that_stays_cut_short_is_taken(tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "WATCH_SECONDS", 0.1)
     (tmp_path / lease.NAME).write_bytes(b'{"hol')
-    bucket = Bucket(f"local://{tmp_path}")
+    bucket = ObjectStore(f"local://{tmp_path}")
     bucket.claim()
     bucket.release()
     assert bucket.names("") == []

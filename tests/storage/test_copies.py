@@ -6,7 +6,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from distnet.errors import Refused
-from distnet.storage.copies import local_copy
+from distnet.runs.storage.copies import local_copy
 
 
 @pytest.fixture

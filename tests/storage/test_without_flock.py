@@ -12,8 +12,8 @@ import pytest
 from distnet.backends.cpu.toolchain import find_compiler
 from distnet.data.download import Download, fetch
 from distnet.errors import Failed, Refused
-from distnet.storage import lease
-from distnet.storage.lock import Lock, is_locked
+from distnet.runs.storage import lease
+from distnet.runs.storage.lock import Lock, is_locked
 from tests.data.test_download import LARGE, server  # noqa: F401
 
 FAILING_FLOCK = "#include <errno.h>\nint flock(int file, int kind) { errno = 524; return -1; }"

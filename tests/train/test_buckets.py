@@ -2,10 +2,10 @@
 
 import pytest
 
-from distnet.train.batches import TrainingBatches
-from distnet.train.experiment import prepare
-from distnet.train.scaling import Unconnected
-from distnet.train.step import TrainingStep
+from distnet.tools.scaling import Unconnected
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import prepare
+from distnet.training.step import TrainingStep
 
 RESNET = ["data={name: synthetic, samples: 64}", "train.batch_size=64", "comm.bucket=256KiB"]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from distnet.train.checkpoints import cadence
-from distnet.train.checkpoints.cadence import Cadence, Cost, Milestone, with_milestone
+from distnet.checkpoint import cadence
+from distnet.checkpoint.cadence import Cadence, Cost, Milestone, with_milestone
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from distnet.data.files import identity
 from distnet.data.history import History
 from distnet.formats.checkpoint import read_checkpoint
 from distnet.formats.safetensors import read_description
-from distnet.train.applying.scoring import assess
-from distnet.train.experiment import prepare
+from distnet.inference.scoring import assess
+from distnet.training.experiment import prepare
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(80, 3)).astype(np.float32), np.arange(80) % 2
@@ -150,7 +150,7 @@ def test_a_run_of_the_first_release_keeps_its_split(monkeypatch):
         held_out.append([experiment.dataset.val.inputs.read(row)[0] for row in range(8)])
         return experiment
 
-    monkeypatch.setattr(sys.modules["distnet.train.loop"], "prepare", spy)
+    monkeypatch.setattr(sys.modules["distnet.training.job"], "prepare", spy)
     Path("run/model.safetensors").unlink()
     train(3)
     train(4)

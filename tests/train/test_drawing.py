@@ -9,9 +9,9 @@ import pytest
 import distnet as dn
 from distnet import functions as F
 from distnet import models, nn
-from distnet.train.drawing import draw, draw_model
-from distnet.train.drawing.layout import lay_out
-from distnet.train.drawing.network import boxes_of
+from distnet.tools.drawing import draw, draw_model
+from distnet.tools.drawing.layout import lay_out
+from distnet.tools.drawing.network import boxes_of
 
 IMAGE = 32, 32, 3
 

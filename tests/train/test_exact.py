@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import distnet as dn
-from distnet.train.exact import LARGEST_SUM, ExactSums
+from distnet.training.exact import LARGEST_SUM, ExactSums
 from tests.train.programs import train_each
 
 # ReLU, max pooling and AdamW each make one changed bit grow.

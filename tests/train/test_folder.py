@@ -6,10 +6,10 @@ import logging
 import numpy as np
 import pytest
 
+from distnet.checkpoint.train_state import TrainState
+from distnet.config import load_config
 from distnet.errors import Refused
-from distnet.train.config import load_config
-from distnet.train.folder import RunFolder
-from distnet.train.standing import Standing
+from distnet.runs.folder import RunFolder
 
 logger = logging.getLogger("distnet")
 
@@ -38,11 +38,11 @@ def test_a_resumed_job_drops_what_comes_again_and_a_torn_line(tmp_path, torn):
     folder.metrics_path.write_bytes(folder.metrics_path.read_bytes() + torn)
     (folder.checkpoints_path / ".step-00000003.h5.123.part").touch()
 
-    with opened(RunFolder(tmp_path), Standing(step=2, last=evaluated).includes):
+    with opened(RunFolder(tmp_path), TrainState(step=2, last=evaluated).includes):
         assert (
             folder.metrics_path.read_text() == f"{json.dumps(trained)}\n{json.dumps(evaluated)}\n"
         )
-    with opened(RunFolder(tmp_path), Standing(step=2).includes):
+    with opened(RunFolder(tmp_path), TrainState(step=2).includes):
         assert folder.metrics_path.read_text() == f"{json.dumps(trained)}\n"
     assert not folder.summary_path.exists()
     assert not any(folder.checkpoints_path.iterdir())

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import distnet as dn
-from distnet.train.applying.prediction import Form, predict
-from distnet.train.applying.scoring import assess
-from distnet.train.batches import TrainingBatches
-from distnet.train.experiment import prepare
-from distnet.train.saved import open_model
+from distnet.checkpoint.loading import open_model
+from distnet.inference.prediction import Form, predict
+from distnet.inference.scoring import assess
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import prepare
 
 RANDOM = np.random.default_rng(0)
 MASKS = RANDOM.integers(4, size=(4, 4, 6, 2), dtype=np.uint8)

@@ -11,10 +11,10 @@ from onnx.helper import make_node
 from PIL import Image
 
 import distnet as dn
+from distnet.checkpoint.loading import open_model
 from distnet.formats.safetensors import load_model, save_model
-from distnet.train.applying.prediction import Form, predict
-from distnet.train.applying.scoring import assess
-from distnet.train.saved import open_model
+from distnet.inference.prediction import Form, predict
+from distnet.inference.scoring import assess
 from tests.formats.caffe.test_weights import field, layer
 from tests.formats.onnx.support import small_file
 

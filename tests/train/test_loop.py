@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import distnet as dn
+from distnet.config import load_config
 from distnet.formats.safetensors import load_model
-from distnet.train.config import load_config
 
 # An epoch of the digits is 11 steps.
 OVERRIDES = ("train.steps=25", "train.eval_every=1", "comm.share_gpus=true", "out=run")

@@ -8,12 +8,12 @@ import pytest
 
 import distnet as dn
 from distnet import nn
+from distnet.checkpoint import model_fingerprint
+from distnet.checkpoint.loading import open_model
+from distnet.checkpoint.model_fingerprint import fingerprint, has_changed
+from distnet.config.loading import load_config
 from distnet.formats.safetensors import load_model, save_model
-from distnet.train import model_fingerprint
-from distnet.train.config.loading import load_config
-from distnet.train.conversion import convert
-from distnet.train.model_fingerprint import fingerprint, has_changed
-from distnet.train.saved import open_model
+from distnet.tools.conversion import convert
 
 NET = """
 import numpy as np

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import distnet as dn
+from distnet.config import load_config
 from distnet.formats.checkpoint import read_checkpoint
 from distnet.formats.safetensors import load_model
-from distnet.train.config import load_config
 from tests.train.conftest import SMALL
 from tests.train.programs import train_each
 

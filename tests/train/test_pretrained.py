@@ -12,10 +12,10 @@ import pytest
 
 import distnet as dn
 from distnet import models, nn
+from distnet.checkpoint.loading import open_model
+from distnet.checkpoint.pretrained import load_weights, save_weights
+from distnet.config import load_config
 from distnet.formats.safetensors import load_model
-from distnet.train.config import load_config
-from distnet.train.pretrained import load_weights, save_weights
-from distnet.train.saved import open_model
 
 CARD = {
     "architecture": "resnet20",

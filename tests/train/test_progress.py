@@ -2,7 +2,7 @@
 
 import pytest
 
-from distnet.train.progress import Progress
+from distnet.runs.progress import Progress
 
 
 @pytest.fixture(autouse=True)

@@ -11,12 +11,12 @@ import pytest
 
 import distnet as dn
 from distnet import nn
+from distnet.checkpoint.loading import open_model
+from distnet.config import load_config
+from distnet.config.loading import require_data
 from distnet.formats.safetensors import load_model, save_model
-from distnet.train.config import load_config
-from distnet.train.config.loading import require_data
-from distnet.train.conversion import convert
-from distnet.train.inspection import check
-from distnet.train.saved import open_model
+from distnet.tools.conversion import convert
+from distnet.tools.inspection import check
 
 NET = """
 from pathlib import Path

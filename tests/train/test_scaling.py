@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from distnet.train.batches import TrainingBatches
-from distnet.train.experiment import prepare
-from distnet.train.scaling import Bucket, Simulated, all_reduce_seconds, estimate
-from distnet.train.step import TrainingStep
-from distnet.train.timing import time_step
+from distnet.tools.scaling import Bucket, Simulated, all_reduce_seconds, estimate
+from distnet.tools.timing import time_step
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import prepare
+from distnet.training.step import TrainingStep
 
 MB = 10**6
 GB_PER_S = 1e9

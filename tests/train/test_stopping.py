@@ -14,7 +14,7 @@ import distnet as dn
 from benchmarks.harness import environment
 from benchmarks.kills import descendants, is_rank
 from distnet.formats.safetensors import load_model
-from distnet.train.status import status_of
+from distnet.tools.status import status_of
 from tests.train.conftest import SMALL, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds ranks in /proc")

@@ -11,8 +11,8 @@ from PIL import Image
 import distnet as dn
 from benchmarks.kills import outcome_of
 from distnet.data.reading import Readers
-from distnet.train import usage
-from distnet.train.experiment import prepare
+from distnet.training import usage
+from distnet.training.experiment import prepare
 
 STREAMED = "data.memory=1"
 COMMAND = "-m", "distnet", "train", "digits.yaml", "model.widths=[8]", "device=cpu"
@@ -54,7 +54,7 @@ settings = ["model.widths=[8]", "device=cpu", "train.steps=4", "train.eval_every
 data = Recording(), list(zip(digits.val.inputs, digits.val.labels))
 dn.train("digits.yaml", [*settings, "out=resident"], data=data, callbacks=[note])
 
-from distnet.train.run import Run
+from distnet.training.trainer import Run
 read_data = Run.read_data
 Run.read_data = lambda *arguments: (seen.clear(), read_data(*arguments))
 dn.train("digits.yaml", [*settings, "out=streamed", "data.memory=1"], data=data)

@@ -11,7 +11,7 @@ from tests.train.conftest import SMALL
 FATAL = """
 import os, signal
 import distnet as dn
-from distnet.train.step import TrainingStep
+from distnet.training.step import TrainingStep
 
 run = TrainingStep.run
 

@@ -14,10 +14,10 @@ from safetensors.numpy import load_file
 from sklearn import metrics
 
 import distnet as dn
-from distnet.train.applying.prediction import Form, predict
-from distnet.train.applying.scoring import assess
-from distnet.train.experiment import prepare
-from distnet.train.saved import open_model
+from distnet.checkpoint.loading import open_model
+from distnet.inference.prediction import Form, predict
+from distnet.inference.scoring import assess
+from distnet.training.experiment import prepare
 
 RANDOM = np.random.default_rng(0)
 FEATURES = RANDOM.normal(size=(640, 5)).astype(np.float32)

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import distnet as dn
-from distnet.train.logs import logger
-from distnet.train.tensorboard import TensorBoard
+from distnet.runs.logs import logger
+from distnet.runs.tensorboard import TensorBoard
 
 tensorboardX = pytest.importorskip("tensorboardX")
 

@@ -12,9 +12,9 @@ from safetensors.numpy import save_file
 import distnet as dn
 from distnet.cli import app
 from distnet.cli.ending import exit_code
-from distnet.storage.keeper import keep_folders
-from distnet.storage.outputs import check_output
-from distnet.storage.remote import KEEPER_VARIABLE
+from distnet.runs.storage.folder_server import keep_folders
+from distnet.runs.storage.outputs import check_output
+from distnet.runs.storage.remote import KEEPER_VARIABLE
 from tests.train.conftest import contents
 
 JOB = "model: mlp\ndata: {path: data/}\ntrain: {steps: 2, batch_size: 16}\ndevice: cpu\nout: run\n"

@@ -17,7 +17,7 @@ from distnet.backends.cpu.program import CpuProgram
 from distnet.backends.cpu.target import CpuTarget
 from distnet.backends.cpu.toolchain import find_compiler
 from distnet.backends.device import Buffer, Program, Settings
-from distnet.backends.inbox import Inbox, PlainInbox
+from distnet.backends.staging import PlainStagingBuffer, StagingBuffer
 from distnet.compiler.pipeline import make_plan
 from distnet.compiler.plan import Plan
 from distnet.graph.dtypes import DType
@@ -47,8 +47,8 @@ class CpuDevice:
     def allocate(self, shape: Shape, dtype: DType) -> Buffer:
         return HostBuffer(shape, dtype)
 
-    def inbox(self, buffer: Buffer) -> Inbox:
-        return PlainInbox(buffer, self.synchronize)
+    def staging_buffer(self, buffer: Buffer) -> StagingBuffer:
+        return PlainStagingBuffer(buffer, self.synchronize)
 
     def free_bytes(self) -> int:
         return free_bytes(self._local_size)

@@ -12,7 +12,7 @@ from distnet.backends.cpu.target import CpuTarget
 from distnet.backends.device import Buffer
 from distnet.compiler.fusion import collective_order
 from distnet.compiler.memory import place_blocks
-from distnet.compiler.plan import MAIN_LANE, Block, Exchange, Launch, Place, Plan
+from distnet.compiler.plan import MAIN_STREAM, Block, Exchange, Launch, Place, Plan
 from distnet.compiler.rewriting import Rewriter
 from distnet.compiler.target import Call, Runner
 from distnet.graph.collectives import Collective
@@ -55,7 +55,7 @@ def interpreted_plan(
 
     def launch(node: Node, call: Call, sources: Sequence[Node], result: Place) -> Launch:
         touched = (*(places[source] for source in sources), result)
-        made = Launch(call.name, node.scope, MAIN_LANE, call=call, operands=touched)
+        made = Launch(call.name, node.scope, MAIN_STREAM, call=call, operands=touched)
         made.moved_bytes = sum(place.block.nbytes for place in touched)
         return made
 

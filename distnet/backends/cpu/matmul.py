@@ -18,7 +18,7 @@ import threadpoolctl
 TILE_WORK = 2**23
 # BLAS repacks the operands for each tile, which narrow tiles cannot pay for.
 TILE_SIDE = 128
-MOST_TILES = 32
+MAX_TILES = 32
 
 _Product = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -35,7 +35,7 @@ def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, threads: int) -> Non
         return
     a = np.broadcast_to(a, out.shape[:-2] + a.shape[-2:])
     b = np.broadcast_to(b, out.shape[:-2] + b.shape[-2:])
-    tiles = list(_cut(a, b, out, min(work // TILE_WORK, MOST_TILES)))
+    tiles = list(_cut(a, b, out, min(work // TILE_WORK, MAX_TILES)))
     shares = [tiles[thread::threads] for thread in range(min(threads, len(tiles)))]
     others = [_pool(threads - 1).submit(_multiply_tiles, share) for share in shares[1:]]
     try:

@@ -1,4 +1,4 @@
-"""Runs a plan on the CPU. The lane of collectives is a thread, since MPI needs one to progress."""
+"""Runs a plan on the CPU. Collectives run in a thread, since MPI needs one to progress."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import partial
 from distnet.backends.collective_thread import COLLECTIVE_THREAD
 from distnet.backends.cpu.kernels import Kernels
 from distnet.backends.device import Buffer, Span
-from distnet.compiler.plan import MAIN_LANE, Launch, Plan
+from distnet.compiler.plan import MAIN_STREAM, Launch, Plan
 from distnet.compiler.target import Runner
 
 
@@ -30,7 +30,7 @@ class CpuProgram:
         return launch.call.bind([place.address(arena) for place in launch.operands])
 
     def run(self) -> None:
-        self._run(self._runners, use_lanes=True)
+        self._run(self._runners, use_streams=True)
 
     def timeline(self, alone: bool) -> list[Span]:
         spans = [Span(0, 0)] * len(self._runners)
@@ -45,14 +45,14 @@ class CpuProgram:
 
         runners = [timed(number) for number in range(len(spans))]
         origin = time.perf_counter()
-        self._run(runners, use_lanes=not alone)
+        self._run(runners, use_streams=not alone)
         return spans
 
-    def _run(self, runners: list[Runner], use_lanes: bool) -> None:
-        """A launch is handed to the thread only after all earlier ones of the main lane ended."""
+    def _run(self, runners: list[Runner], use_streams: bool) -> None:
+        """A launch is handed to the thread only after all earlier ones of the main stream ended."""
         started: dict[int, Future[None]] = {}
         for number, launch in enumerate(self.plan.launches):
-            if launch.lane != MAIN_LANE and use_lanes:
+            if launch.stream != MAIN_STREAM and use_streams:
                 started[number] = COLLECTIVE_THREAD.submit(partial(runners[number], 0))
                 continue
             for earlier in launch.waits & started.keys():

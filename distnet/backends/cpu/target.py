@@ -28,7 +28,7 @@ from distnet.graph.pointwise import cast
 
 ALGORITHMS = "winograd", "direct", "expanded"
 
-MOST_LANES = 256
+MAX_LANES = 256
 ELEMENTS_PER_PART = 2**15
 # Enough independent jobs for any usual number of threads, which must not affect the rounding.
 ENOUGH_JOBS = 64
@@ -77,12 +77,12 @@ class CpuTarget(Target):
         wanted = min(ENOUGH_JOBS // outer, length * inner // ELEMENTS_PER_PART)
         return max(1, min(wanted, length // (4 * LONGEST_UNROLLED)))
 
-    def lanes(self, length: int, grain: int, elements: int, itemsize: int) -> int:
+    def vector_width(self, length: int, grain: int, elements: int, itemsize: int) -> int:
         run = math.gcd(length, grain)
         # One width for all long runs lets kernels of different sizes share their code.
         if run % 64 == 0:
             return 64
-        return max(lanes for lanes in range(1, min(run, MOST_LANES) + 1) if run % lanes == 0)
+        return max(lanes for lanes in range(1, min(run, MAX_LANES) + 1) if run % lanes == 0)
 
     def _convolution(self, node: Node, op: ConvolutionPass) -> Call | None:
         algorithm = self._settings.algorithm_for(node, "cpu", ALGORITHMS)

@@ -13,7 +13,7 @@ import cupy
 from cupy.cuda import runtime
 
 from distnet.backends.cuda.discovery import driver
-from distnet.compiler.plan import COLLECTIVE_LANE, MAIN_LANE
+from distnet.compiler.plan import COLLECTIVE_STREAM, MAIN_STREAM
 from distnet.compiler.target import Runner
 
 # CU_EVENT_RECORD_EXTERNAL and CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY, from cuda.h.
@@ -48,16 +48,16 @@ class Graph:
 
 
 @functools.cache
-def lane_stream(lane: int) -> Any:
-    """The stream on which a lane is captured. Graphs are launched on CuPy's current stream."""
+def capture_stream(number: int) -> Any:
+    """The CUDA stream that captures a plan's stream. Graphs run on CuPy's current stream."""
     # Every rank waits for a collective that is queued behind backward's blocks on one of them.
-    priority = HIGHEST_PRIORITY if lane == COLLECTIVE_LANE else 0
+    priority = HIGHEST_PRIORITY if number == COLLECTIVE_STREAM else 0
     return cupy.cuda.Stream(non_blocking=True, priority=priority)
 
 
 def capture(work: Callable[[], None]) -> Graph:
-    """The graph of what ``work`` starts on the main lane's stream, and on those that it forks."""
-    stream = lane_stream(MAIN_LANE).ptr
+    """The graph of what ``work`` starts on the main stream, and on those that it forks."""
+    stream = capture_stream(MAIN_STREAM).ptr
     # Libraries load their kernels, and NCCL connects, at first use, which may be now.
     runtime.streamBeginCapture(stream, runtime.streamCaptureModeRelaxed)
     try:
@@ -81,7 +81,7 @@ def timestamp(stream: int) -> Any:
 
 def milliseconds(runner: Runner, repeats: int) -> float:
     """The time of one run among ``repeats`` in a row, with none of the host's in it."""
-    stream = lane_stream(MAIN_LANE).ptr
+    stream = capture_stream(MAIN_STREAM).ptr
     events = []
 
     def work() -> None:

@@ -16,13 +16,13 @@ from distnet.graph.node import Node, Shape
 
 # cufftType from cufft.h, and the function that runs each.
 _KINDS = {DType.float32: (0x29, "cufftExecC2C"), DType.float64: (0x69, "cufftExecZ2Z")}
-MOST_AXES = 3
+MAX_AXES = 3
 
 
 def transform(node: Node, op: Fourier, most_workspace: int) -> Call | None:
     """The call that computes ``node``, if cuFFT is installed and takes it."""
     lengths, library = op.lengths(node.shape), optional_library("cufft")
-    if library is None or op.axes > MOST_AXES or 1 in lengths:
+    if library is None or op.axes > MAX_AXES or 1 in lengths:
         return None
     planned = _plan(library, lengths, node.size // (2 * math.prod(lengths)), node.dtype)
     if planned is None or planned[1] > most_workspace:

@@ -13,13 +13,13 @@ from distnet.backends.cuda import cublas, cudnn_graphs
 from distnet.backends.cuda.convolutions import Convolutions
 from distnet.backends.cuda.discovery import CPU_INSTEAD, bus_id, loaded_nccl
 from distnet.backends.cuda.gpu import HOPPER, TURING, Gpu
-from distnet.backends.cuda.inbox import GpuInbox
 from distnet.backends.cuda.memory import GpuBuffer, free_bytes
 from distnet.backends.cuda.placement import allow_sharing
 from distnet.backends.cuda.program import CudaProgram
+from distnet.backends.cuda.staging import GpuStagingBuffer
 from distnet.backends.cuda.target import CudaTarget
 from distnet.backends.device import Buffer, Program, Settings
-from distnet.backends.inbox import Inbox
+from distnet.backends.staging import StagingBuffer
 from distnet.compiler.pipeline import make_plan
 from distnet.compiler.plan import Plan
 from distnet.errors import Refused
@@ -72,9 +72,9 @@ class CudaDevice:
         self._device.use()
         return GpuBuffer(shape, dtype)
 
-    def inbox(self, buffer: Buffer) -> Inbox:
+    def staging_buffer(self, buffer: Buffer) -> StagingBuffer:
         self._device.use()
-        return GpuInbox(buffer)
+        return GpuStagingBuffer(buffer)
 
     def free_bytes(self) -> int:
         self._device.use()

@@ -23,9 +23,9 @@ from distnet.graph.node import Node
 
 BLOCKS_PER_MULTIPROCESSOR = 2
 # A part of the depth is worth a block of its own for this many steps.
-FEWEST_STEPS = 8
+MIN_STEPS = 8
 # Below this many elements, 32 bits also hold the offsets of a tile that hangs over an edge.
-MOST_WITH_SHORT_INDICES = 2**28
+MAX_WITH_SHORT_INDICES = 2**28
 
 _COMPILERS = ThreadPoolExecutor(os.cpu_count(), "distnet-nvrtc")
 
@@ -77,7 +77,7 @@ def _source(problem: Problem, tiles: Tiles) -> str:
     wide = "double" if dtype is DType.float64 else "float"
     types = {
         "name": dtype.name,
-        "index": "int32_t" if largest <= MOST_WITH_SHORT_INDICES else "int64_t",
+        "index": "int32_t" if largest <= MAX_WITH_SHORT_INDICES else "int64_t",
         "stored": "uint16_t" if dtype.is_half else wide,
         "wide": wide,
         "widen": f"from_{dtype.name}" if dtype.is_half else "",
@@ -112,7 +112,7 @@ def _tiles(problem: Problem, gpu: Gpu, workspace: int) -> Tiles:
         tiles = Tiles(on_tensor_cores=True, rows=rows, columns=columns, step=64, stages=3)
     parts = min(
         BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors // tiles.blocks(lengths),
-        lengths.depth // (FEWEST_STEPS * tiles.step),
+        lengths.depth // (MIN_STEPS * tiles.step),
         workspace // _part_bytes(problem),
     )
     return tiles._replace(parts=max(1, parts))

@@ -11,8 +11,8 @@ THREADS = 256
 # A team reads runs of up to 256 bytes from a row, and leaves its other threads to other rows.
 WIDEST_TEAM = 16
 LOADS_IN_FLIGHT = 12
-MOST_UNROLLED = 4
-MOST_UNROLLED_STATEMENTS = 160
+MAX_UNROLLED = 4
+MAX_UNROLLED_STATEMENTS = 160
 
 # Every block of a reduction ends with its own totals, so it gets fewer blocks with more rows.
 REDUCING_BLOCKS_PER_MULTIPROCESSOR = 4
@@ -111,8 +111,8 @@ def _independent_blocks(code: KernelCode, team: Team) -> int:
 def _most_unrolled(code: KernelCode, loads: int) -> int:
     loop = code.loop
     by_loads = loads // max(1, len(loop.loads))
-    by_length = MOST_UNROLLED_STATEMENTS // max(1, len(loop.shared) + len(loop.per_lane))
-    return _power_of_two(max(1, min(MOST_UNROLLED, by_loads, by_length)) + 1) // 2
+    by_length = MAX_UNROLLED_STATEMENTS // max(1, len(loop.shared) + len(loop.per_lane))
+    return _power_of_two(max(1, min(MAX_UNROLLED, by_loads, by_length)) + 1) // 2
 
 
 def _power_of_two(number: int) -> int:

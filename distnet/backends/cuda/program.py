@@ -1,4 +1,4 @@
-"""Runs a plan on the GPU as one CUDA graph, in which each lane is a stream."""
+"""Runs a plan on the GPU as one CUDA graph, with its streams as branches."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from distnet.backends.cuda.capture import capture, lane_stream, timestamp
+from distnet.backends.cuda.capture import capture, capture_stream, timestamp
 from distnet.backends.cuda.gpu import Gpu
 from distnet.backends.cuda.kernels import Kernels
 from distnet.backends.device import Buffer, Span
-from distnet.compiler.plan import MAIN_LANE, Plan
+from distnet.compiler.plan import MAIN_STREAM, Plan
 from distnet.compiler.target import Runner
 
 
@@ -24,7 +24,7 @@ class CudaProgram:
         self._arena = arena
         self._kernels = Kernels([launch for launch in plan.launches if launch.kernels], gpu)
         self._runners = self._bind()
-        self._graph = capture(lambda: self._start(self._runners, use_lanes=True))
+        self._graph = capture(lambda: self._start(self._runners, use_streams=True))
 
     def run(self) -> None:
         self._graph.launch()
@@ -41,8 +41,8 @@ class CudaProgram:
             return run
 
         def work() -> None:
-            marks.append((None, timestamp(lane_stream(MAIN_LANE).ptr)))
-            self._start(list(map(timed, self._runners)), use_lanes=not alone)
+            marks.append((None, timestamp(capture_stream(MAIN_STREAM).ptr)))
+            self._start(list(map(timed, self._runners)), use_streams=not alone)
 
         graph = capture(work)
         graph.launch()
@@ -63,22 +63,22 @@ class CudaProgram:
             runners.append(self._kernels.bind(launch, arena, backwards))
         return runners
 
-    def _start(self, runners: Sequence[Runner], use_lanes: bool) -> None:
-        launches, main = self.plan.launches, lane_stream(MAIN_LANE)
+    def _start(self, runners: Sequence[Runner], use_streams: bool) -> None:
+        launches, main = self.plan.launches, capture_stream(MAIN_STREAM)
         if self.plan.zeroed_bytes:
             runtime.memsetAsync(self._arena.address, 0, self.plan.zeroed_bytes, main.ptr)
-        if not use_lanes:
+        if not use_streams:
             for runner in runners:
                 runner(main.ptr)
             return
 
-        others = [lane_stream(lane) for lane in self.plan.lanes if lane != MAIN_LANE]
+        others = [capture_stream(number) for number in self.plan.streams if number != MAIN_STREAM]
         for stream in others:
             stream.wait_event(_progress_of(main))
         awaited = set().union(*(launch.waits for launch in launches))
         finished: dict[int, Any] = {}
         for number, (launch, runner) in enumerate(zip(launches, runners, strict=True)):
-            stream = lane_stream(launch.lane)
+            stream = capture_stream(launch.stream)
             for earlier in launch.waits:
                 stream.wait_event(finished[earlier])
             runner(stream.ptr)

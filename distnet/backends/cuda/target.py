@@ -16,7 +16,7 @@ from distnet.backends.cuda.gpu import Gpu
 from distnet.backends.cuda.scatter import scatter_call
 from distnet.backends.device import Settings
 from distnet.compiler.depthwise import direct_form
-from distnet.compiler.products import as_product
+from distnet.compiler.matmul_fusion import as_product
 from distnet.compiler.target import Call, Product, Runner, Target
 from distnet.errors import Refused
 from distnet.graph.attention import Attention, AttentionGradient
@@ -34,34 +34,34 @@ TIMED = "fastest", "cudnn"
 
 VECTOR_BYTES = 16
 # Below this, threads are better spent on more elements at once than on wider loads.
-FEWEST_VECTORISED = 2048
+MIN_VECTORISED = 2048
 # A block of a reduction is worth starting for this many elements.
 ELEMENTS_PER_PART = 2**13
 # Below this, one of our kernels is done before cuBLAS's has started.
-FEWEST_LIBRARY_FLOPS = 2**19
-MOST_CUDNN_AXES = 3
+MIN_LIBRARY_FLOPS = 2**19
+MAX_CUDNN_AXES = 3
 # Another form has to be this much faster, to pay for rearranging the filters.
 WORTH_PACKING = 0.93
 # Past these, the libraries' faster products are worth a pass over the result.
 DEEPEST_FUSED = 256
 DEEPEST_FUSED_IF_NARROW = 512
-FEWEST_FUSED_ELEMENTS = 2**18
+MIN_FUSED_ELEMENTS = 2**18
 # Moments pay if the result is this much wider than the input and too large for the cache. Their
 # FP32 products grow with the square of the channels, and each row of a group makes up for some.
-LEAST_WIDENING = 3
+MIN_WIDENING = 3
 SMALLEST_FOR_MOMENTS = 2**26
-MOST_CHANNEL_PAIRS_PER_ROW = 16
+MAX_CHANNEL_PAIRS_PER_ROW = 16
 # cuBLAS gives a block to each tile of a batched product, and does not share out the depth.
 OUTER_SUM_TILE = 128 * 128
-FEWEST_ROWS_PER_PART = 256
+MIN_ROWS_PER_PART = 256
 
 
 class CudaTarget(Target):
     launch_cost = 6e6
     instruction_cost = 1 / 16
     rows_per_setup = 64
-    vector_lanes = 8
-    side_lanes = 3
+    max_vector_width = 8
+    side_streams = 3
 
     def __init__(self, settings: Settings, gpu: Gpu, convolutions: Convolutions | None) -> None:
         self.overlap = settings.overlap
@@ -87,9 +87,9 @@ class CudaTarget(Target):
         return (
             convolution.dtype.is_half
             and convolution.nbytes >= SMALLEST_FOR_MOMENTS
-            and filters >= LEAST_WIDENING * channels
-            and channels**2 <= MOST_CHANNEL_PAIRS_PER_ROW * rows
-            and channels % self.vector_lanes == filters % self.vector_lanes == 0
+            and filters >= MIN_WIDENING * channels
+            and channels**2 <= MAX_CHANNEL_PAIRS_PER_ROW * rows
+            and channels % self.max_vector_width == filters % self.max_vector_width == 0
             and self._algorithm(convolution) in ("fastest", "heuristic")
             and self._has_cublas()
             and not self._settings.tf32
@@ -98,7 +98,7 @@ class CudaTarget(Target):
     def _outer_sum_parts(self, node: Node) -> int:
         groups, rows, _ = node.inputs[0].shape
         tiles = groups * math.ceil(node.size / groups / OUTER_SUM_TILE)
-        most = min(self._gpu.multiprocessors // tiles, rows // FEWEST_ROWS_PER_PART)
+        most = min(self._gpu.multiprocessors // tiles, rows // MIN_ROWS_PER_PART)
         return next((parts for parts in range(most, 1, -1) if rows % parts == 0), 1)
 
     def _convolution_form(self, node: Node, op: ConvolutionPass) -> Node | None:
@@ -157,15 +157,15 @@ class CudaTarget(Target):
             return False
         return self._blocks_worth_using(reduction) > 1
 
-    def lanes(self, length: int, grain: int, elements: int, itemsize: int) -> int:
-        if elements < FEWEST_VECTORISED:
+    def vector_width(self, length: int, grain: int, elements: int, itemsize: int) -> int:
+        if elements < MIN_VECTORISED:
             return 1
-        return math.gcd(length, grain, min(self.vector_lanes, VECTOR_BYTES // itemsize))
+        return math.gcd(length, grain, min(self.max_vector_width, VECTOR_BYTES // itemsize))
 
     def _blocks_worth_using(self, reduction: Node) -> int:
         """Among how many blocks the rows of one column are shared."""
         outer, length, inner = reduction.inputs[0].shape
-        width = min(inner, grids.WIDEST_TEAM * self.vector_lanes)
+        width = min(inner, grids.WIDEST_TEAM * self.max_vector_width)
         wanted = grids.REDUCING_BLOCKS_PER_MULTIPROCESSOR * self._gpu.multiprocessors
         by_device = wanted // (outer * math.ceil(inner / width))
         return max(1, min(by_device, length * width // ELEMENTS_PER_PART))
@@ -174,10 +174,10 @@ class CudaTarget(Target):
         product, columns = as_product(node), node.shape[-1]
         if product is None or not node.dtype.is_half or not self._gpu.is_ampere_or_later:
             return None
-        if product.depth % self.vector_lanes or node.size < FEWEST_FUSED_ELEMENTS:
+        if product.depth % self.max_vector_width or node.size < MIN_FUSED_ELEMENTS:
             return None
         # Each block of columns reads all of the left matrix.
-        is_one_block = columns <= grids.WIDEST_TEAM * self.vector_lanes
+        is_one_block = columns <= grids.WIDEST_TEAM * self.max_vector_width
         deepest = DEEPEST_FUSED_IF_NARROW if is_one_block else DEEPEST_FUSED
         return product if product.depth <= deepest else None
 
@@ -186,7 +186,7 @@ class CudaTarget(Target):
         return is_allowed and op.is_costly_to_expand(node.inputs[0])
 
     def _matmul(self, node: Node, op: Matmul) -> Call | None:
-        if self._settings.blas != "on" and op.flops(node) < FEWEST_LIBRARY_FLOPS:
+        if self._settings.blas != "on" and op.flops(node) < MIN_LIBRARY_FLOPS:
             return None
         if self._has_cublas():
             return cublas.product(node, op, self._settings)
@@ -214,7 +214,7 @@ class CudaTarget(Target):
         return self._settings.algorithm_for(node, "cuda", ALGORITHMS)
 
     def _cudnn(self, problem: Problem, algorithm: str) -> Choice | None:
-        fits = len(problem.op.geometry.stride) <= MOST_CUDNN_AXES and min(problem.operand_bytes) > 0
+        fits = len(problem.op.geometry.stride) <= MAX_CUDNN_AXES and min(problem.operand_bytes) > 0
         if self._convolutions is None or algorithm == "gathered" or not fits:
             return None
         return self._convolutions.choice(problem, "fastest" if algorithm in TIMED else algorithm)

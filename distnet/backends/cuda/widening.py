@@ -17,8 +17,8 @@ from distnet.graph.windows import Fold, Unfold, Window
 # Tensor cores take channels in runs of 8, and are busy with 64.
 CHANNEL_RUN = 8
 ENOUGH_CHANNELS = 64
-FEWEST_PACKED_CHANNELS = 16
-MOST_PACKED_FILTERS = 512
+MIN_PACKED_CHANNELS = 16
+MAX_PACKED_FILTERS = 512
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def packed_forms(geometry: Geometry) -> list[Form]:
         for pixels in (1, 2, 4, 8)
         if width % pixels == 0
         and pixels * stride > 1
-        and FEWEST_PACKED_CHANNELS <= pixels * stride * plain.channels <= ENOUGH_CHANNELS
+        and MIN_PACKED_CHANNELS <= pixels * stride * plain.channels <= ENOUGH_CHANNELS
         and pixels * stride * plain.channels % CHANNEL_RUN == 0
-        and pixels * plain.filters <= MOST_PACKED_FILTERS
+        and pixels * plain.filters <= MAX_PACKED_FILTERS
     ]

@@ -9,11 +9,11 @@ import pyopencl as cl
 
 from distnet.backends.arenas import Arenas
 from distnet.backends.device import Buffer, OutOfMemory, Program, Settings
-from distnet.backends.inbox import Inbox, PlainInbox
 from distnet.backends.opencl.program import OpenClProgram
 from distnet.backends.opencl.segments import cut_arena
 from distnet.backends.opencl.session import Session
 from distnet.backends.opencl.target import OpenClTarget
+from distnet.backends.staging import PlainStagingBuffer, StagingBuffer
 from distnet.compiler.pipeline import make_plan
 from distnet.compiler.plan import Plan
 from distnet.graph.dtypes import DType
@@ -38,8 +38,8 @@ class OpenClDevice:
     def allocate(self, shape: Shape, dtype: DType) -> Buffer:
         return self._session.memory.allocate(shape, dtype)
 
-    def inbox(self, buffer: Buffer) -> Inbox:
-        return PlainInbox(buffer, self.synchronize)
+    def staging_buffer(self, buffer: Buffer) -> StagingBuffer:
+        return PlainStagingBuffer(buffer, self.synchronize)
 
     def free_bytes(self) -> int:
         return self._session.memory.free_bytes()

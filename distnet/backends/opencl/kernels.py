@@ -16,7 +16,7 @@ from distnet.compiler.code import KernelCode
 from distnet.compiler.plan import Kernel
 from distnet.errors import Refused
 
-MOST_THREADS = 256
+MAX_THREADS = 256
 # A team reads runs of up to 256 bytes from a row, and leaves its other threads to other rows.
 WIDEST_TEAM = 16
 GROUPS_PER_UNIT = 32
@@ -94,7 +94,7 @@ def _most_threads(code: KernelCode, limits: Limits) -> int:
     bytes_per_thread = sum(widths) * (1 if code.folds_lanes else code.lanes)
     # Some drivers keep a few bytes of the local memory for themselves.
     fitting = (limits.local_bytes - 1) // max(1, bytes_per_thread)
-    return _power_of_two(min(MOST_THREADS, limits.threads, fitting) + 1) // 2
+    return _power_of_two(min(MAX_THREADS, limits.threads, fitting) + 1) // 2
 
 
 def _passed(operands: Sequence[Location], limits: Limits) -> tuple[dict[str, Any], list[str]]:

@@ -13,8 +13,8 @@ from distnet.backends.opencl.collectives import StagedCollective
 from distnet.backends.opencl.kernels import Invocation, invocation_of
 from distnet.backends.opencl.products.calls import ProductCall
 from distnet.backends.opencl.segments import Segment
-from distnet.backends.opencl.session import MAIN_STREAM, TIMED_STREAM, Session
-from distnet.compiler.plan import MAIN_LANE, Block, Kernel, Launch, Place, Plan
+from distnet.backends.opencl.session import MAIN_QUEUE, TIMED_QUEUE, Session
+from distnet.compiler.plan import MAIN_STREAM, Block, Kernel, Launch, Place, Plan
 from distnet.compiler.target import Runner
 
 
@@ -50,19 +50,19 @@ class OpenClProgram:
 
     def run(self) -> None:
         for _, run in self._commands:
-            run(MAIN_STREAM)
+            run(MAIN_QUEUE)
         self._session.queue.flush()
 
     def timeline(self, alone: bool) -> list[Span]:
         """A collective lasts until its result is in place, which is when it is first needed."""
         self._session.queue.finish()
-        queue = self._session.streams[TIMED_STREAM]
+        queue = self._session.streams[TIMED_QUEUE]
         origin = latest = cl.enqueue_marker(queue)
         starts: dict[int, cl.Event] = {}
         ends: dict[int, cl.Event] = {}
         for launch, run in self._ordered(overlap=not alone):
             starts.setdefault(launch, latest)
-            run(TIMED_STREAM)
+            run(TIMED_QUEUE)
             latest = ends[launch] = cl.enqueue_marker(queue)
         queue.finish()
 
@@ -95,7 +95,7 @@ class OpenClProgram:
             runner = self._runners[number]
             commands.append(_Command(number, runner))
             if isinstance(runner, StagedCollective):
-                if overlap and launch.lane != MAIN_LANE:
+                if overlap and launch.stream != MAIN_STREAM:
                     in_flight[blocks[1]] = _Command(number, runner.land)
                 else:
                     commands.append(_Command(number, runner.land))

@@ -14,8 +14,8 @@ from distnet.backends.opencl.memory import Memory
 from distnet.compiler.target import Runner
 
 # A `Runner`'s stream is one of these. Keeping times costs a little, so steps run without.
-MAIN_STREAM = 0
-TIMED_STREAM = 1
+MAIN_QUEUE = 0
+TIMED_QUEUE = 1
 
 
 class Session:

@@ -19,7 +19,7 @@ from distnet.graph.matmul import Matmul
 from distnet.graph.node import Node
 
 # Below this, threads are better spent on more elements at once than on wider loads.
-FEWEST_VECTORISED = 2048
+MIN_VECTORISED = 2048
 # A work-group of a reduction is worth starting for this many elements.
 ELEMENTS_PER_PART = 2**13
 REDUCING_GROUPS_PER_UNIT = 8
@@ -31,7 +31,7 @@ class OpenClTarget(Target):
     launch_cost = 8e6
     instruction_cost = 1 / 16
     rows_per_setup = 16
-    vector_lanes = 4
+    max_vector_width = 4
 
     def __init__(self, settings: Settings, session: Session) -> None:
         self.overlap = settings.overlap
@@ -54,13 +54,13 @@ class OpenClTarget(Target):
 
     def parts(self, reduction: Node) -> int:
         outer, length, inner = reduction.inputs[0].shape
-        width = min(inner, kernels.WIDEST_TEAM * self.vector_lanes)
+        width = min(inner, kernels.WIDEST_TEAM * self.max_vector_width)
         wanted = REDUCING_GROUPS_PER_UNIT * self._session.limits.compute_units
         by_device = wanted // (outer * math.ceil(inner / width))
         return max(1, min(by_device, length * width // ELEMENTS_PER_PART))
 
-    def lanes(self, length: int, grain: int, elements: int, itemsize: int) -> int:
-        return 1 if elements < FEWEST_VECTORISED else math.gcd(length, grain, self.vector_lanes)
+    def vector_width(self, length: int, grain: int, elements: int, itemsize: int) -> int:
+        return 1 if elements < MIN_VECTORISED else math.gcd(length, grain, self.max_vector_width)
 
     def _require_float64(self, node: Node) -> None:
         if not self._session.limits.has_float64:

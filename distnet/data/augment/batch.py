@@ -6,12 +6,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from distnet.core.tensor import Tensor, tensor
 from distnet.data.description import Description
 from distnet.functions.windows import spatial_lengths
 from distnet.graph.dtypes import DType
 from distnet.graph.movement import positions
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.tensor import Tensor, tensor
 
 Change = Callable[[Tensor], Tensor]
 

@@ -7,9 +7,9 @@ from typing import Annotated
 from annotated_types import Ge, Le
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor, tensor
 from distnet.data.augment.batch import Batch, per_sample, spatial_axes
 from distnet.graph.node import ShapeError
-from distnet.tensor.tensor import Tensor, tensor
 
 # What red, green and blue count for in grey, by ITU-R BT.601.
 LUMA = 0.299, 0.587, 0.114

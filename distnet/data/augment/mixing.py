@@ -7,11 +7,11 @@ from typing import Annotated
 from annotated_types import Gt
 
 from distnet import functions as F
+from distnet.core.context import context
+from distnet.core.tensor import Tensor
 from distnet.data.augment.batch import Batch, per_sample, places, spatial_axes
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.context import context
-from distnet.tensor.tensor import Tensor
 
 Mixed = tuple[tuple[Tensor, Tensor], ...]
 

@@ -7,6 +7,10 @@ from typing import Annotated, Literal
 from annotated_types import Ge
 
 from distnet import functions as F
+from distnet.core.context import context
+from distnet.core.indexing import take_along
+from distnet.core.random import integers
+from distnet.core.tensor import Tensor, apply, lift
 from distnet.data.augment.batch import (
     Samples,
     changed,
@@ -19,10 +23,6 @@ from distnet.data.augment.batch import (
 from distnet.functions.windows import spatial_lengths
 from distnet.graph.dtypes import DType
 from distnet.graph.node import ShapeError
-from distnet.tensor.context import context
-from distnet.tensor.indexing import take_along
-from distnet.tensor.random import integers
-from distnet.tensor.tensor import Tensor, apply, lift
 
 
 def crop(

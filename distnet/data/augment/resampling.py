@@ -8,12 +8,12 @@ from typing import Annotated
 from annotated_types import Gt, Le
 
 from distnet import functions as F
+from distnet.core.indexing import take_along
+from distnet.core.tensor import Tensor, lift
 from distnet.data.augment.batch import Samples, changed, inputs_of, per_sample, places
 from distnet.functions.windows import per_axis, spatial_lengths
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.indexing import take_along
-from distnet.tensor.tensor import Tensor, lift
 
 # Evaluation keeps at least this much of each axis: 224 of 256, as is usual for ImageNet.
 CENTRAL_SHARE = 0.875

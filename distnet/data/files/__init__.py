@@ -3,8 +3,8 @@
 `readers` picks a `Source` for the files, and `assembly` makes a data set of any source.
 """
 
+from distnet.data.files.images.writing import mask_file
 from distnet.data.files.objects import from_objects
 from distnet.data.files.opening import from_files, read_inputs, read_inputs_and_ids
-from distnet.data.files.pictures.writing import mask_file
 
 __all__ = ["from_files", "from_objects", "mask_file", "read_inputs", "read_inputs_and_ids"]

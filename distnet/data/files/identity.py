@@ -17,7 +17,7 @@ from distnet.data.files.hashing import (
     scrambled,
 )
 from distnet.data.files.source import Recipe, Source
-from distnet.data.files.statistics import MOST_SAMPLES, survey
+from distnet.data.files.statistics import MAX_SURVEYED, survey
 from distnet.data.history import Method, SplitRecord, no_keys
 from distnet.data.samples import BadSample, Samples
 from distnet.graph.node import Array
@@ -100,7 +100,7 @@ def are_quick_to_hash(files: Sequence[Sequence[str]]) -> bool:
 def is_quick_to_hash(source: Source, samples: Samples) -> bool:
     """Whether samples without files of their own can be read at each start, with one result."""
     # The inputs' statistics come from this many samples anyway.
-    if source.lists_labels and len(samples) > MOST_SAMPLES:
+    if source.lists_labels and len(samples) > MAX_SURVEYED:
         return False
     if source.is_computed and is_random(samples):
         return False

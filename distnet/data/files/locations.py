@@ -13,7 +13,7 @@ from distnet.data.samples import BadSample
 from distnet.errors import Refused
 from distnet.urls import cause, file_system, is_url
 
-MOST_FILES = 20_000_000
+MAX_FILES = 20_000_000
 COMPRESSIONS = (".gz", ".bz2", ".xz")
 # What archivers, file servers and editors leave behind, apart from names that start with a dot.
 LITTER = {"__MACOSX", "@eaDir", "__pycache__", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
@@ -132,8 +132,8 @@ def files_under(folder: str) -> list[str]:
     with reading(folder):
         for name in _remote_files(folder) if is_url(folder) else _local_files(folder, "", ()):
             found.append(name)
-            if len(found) > MOST_FILES:
-                raise Refused(f"{folder} holds over {MOST_FILES:,} files, which is the limit.")
+            if len(found) > MAX_FILES:
+                raise Refused(f"{folder} holds over {MAX_FILES:,} files, which is the limit.")
     return sorted(found)
 
 

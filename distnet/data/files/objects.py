@@ -132,7 +132,7 @@ class Objects(Source):
         recipe: dict[str, Any] = {"shape": list(samples.shape), "channels": channels}
         given_sample, given_label = self._given(0)
         if _is_image(given_label) and self._keys.version > 1:
-            from distnet.data.files.pictures.palettes import learn_palette
+            from distnet.data.files.images.palettes import learn_palette
 
             recipe |= learn_palette(self._given(row)[1] for row in spread(rows, SURVEYED_MASKS))
         if _is_image(given_sample) and not is_bytes:
@@ -166,8 +166,8 @@ class Objects(Source):
         with reading(self.place(row)):
             if not _is_image(sample):
                 return _as_array(sample)
-            from distnet.data.files.pictures.fitting import fit_image
-            from distnet.data.files.pictures.headers import is_grey
+            from distnet.data.files.images.fitting import fit_image
+            from distnet.data.files.images.headers import is_grey
 
             shape = 0, 0, 1 if is_grey(sample) else 3
             return fit_image(sample, shape, deep=self._keys.version > 1)
@@ -177,7 +177,7 @@ class Objects(Source):
         with reading(self.place(row)):
             if not _is_image(label):
                 return _as_array(label)
-            from distnet.data.files.pictures.palettes import MaskColours
+            from distnet.data.files.images.palettes import MaskColours
 
             return MaskColours.of(recipe).values(label, self.place(row))
 

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from distnet.data.description import Description
+from distnet.data.files.arrays.open_files import OpenFileCache
 from distnet.data.files.arrays.samples import StoredInputs, StoredMasks
-from distnet.data.files.arrays.shelf import Shelf
 from distnet.data.files.arrays.stored import Stored
 from distnet.data.files.locations import reading
 from distnet.data.files.parts import TRAIN, VAL
@@ -30,24 +30,24 @@ VERSION = 1
 PARTS = ("train", "val")
 
 
-def is_packed(shelf: Shelf, path: str) -> bool:
+def is_packed(open_files: OpenFileCache, path: str) -> bool:
     with reading(path, "HDF5"):
-        return str(shelf.hdf5(path).attrs.get("format")) == FORMAT
+        return str(open_files.hdf5(path).attrs.get("format")) == FORMAT
 
 
 class Packed(Source):
     description: Description
 
-    def __init__(self, shelf: Shelf, path: str, keys: Keys) -> None:
-        self._shelf, self._path = shelf, path
+    def __init__(self, open_files: OpenFileCache, path: str, keys: Keys) -> None:
+        self._shelf, self._path = open_files, path
         with reading(path, "a packed file"):
-            file = shelf.hdf5(path)
+            file = open_files.hdf5(path)
             if (version := file.attrs["version"]) > VERSION:
                 raise Refused(
                     f"{path} is packed in version {version}, and this distnet reads up to "
                     f"{VERSION}. Upgrade distnet, or pack the data again."
                 )
-            self._stored = {stored.name: stored for stored in shelf.contents(path)}
+            self._stored = {stored.name: stored for stored in open_files.contents(path)}
             self.description = Description.from_json(json.loads(file["description"][()]))
             self._counts = [self._stored[f"{part}/places"].shape[0] for part in PARTS]
             self.target = self.description.target
@@ -132,9 +132,9 @@ class _PackedInputs(StoredInputs):
     """Inputs that were checked when they were packed, and that know where they came from."""
 
     def __init__(
-        self, shelf: Shelf, stored: Stored, is_stack: bool, places: Stored, first: int
+        self, open_files: OpenFileCache, stored: Stored, is_stack: bool, places: Stored, first: int
     ) -> None:
-        super().__init__(shelf, stored, stored.path, is_stack, "last")
+        super().__init__(open_files, stored, stored.path, is_stack, "last")
         self._places, self._first = places, first
 
     def _is_finite(self, values: Array) -> bool:

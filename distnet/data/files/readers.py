@@ -54,7 +54,7 @@ def _open_files(kind: str, paths: Sequence[str], keys: Keys) -> Source:
         from distnet.data.files.tables.opening import open_tables
 
         return open_tables(paths, keys)
-    from distnet.data.files.pictures.folders import open_loose
+    from distnet.data.files.images.folders import open_loose
 
     return open_loose(paths, keys)
 
@@ -74,7 +74,7 @@ def _open_folders(folders: Sequence[str], keys: Keys) -> Source:
         for folder, files in found.items()
     }
     if kind in PICTURE_KINDS:
-        from distnet.data.files.pictures.folders import open_folders
+        from distnet.data.files.images.folders import open_folders
 
         return open_folders(chosen, keys)
     paths = [join(folder, name) for folder, names in chosen.items() for name in in_order(names)]

@@ -12,19 +12,19 @@ from distnet.data.samples import ArraySamples, Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array, Shape
 
-MOST_SAMPLES = 2048
-FEWEST_SAMPLES = 8
-MOST_VALUES = 2**25
+MAX_SURVEYED = 2048
+MIN_SURVEYED = 8
+MAX_VALUES = 2**25
 VALUES_AT_ONCE = 2**18
 
 Given = float | Sequence[float] | str | Array
 
 
-def survey(samples: Samples, values: int = MOST_VALUES) -> Array:
+def survey(samples: Samples, values: int = MAX_VALUES) -> Array:
     """Evenly spread rows, whose samples have about ``values`` values together."""
     affordable = values // max(1, math.prod(samples.shape_of(0)))
-    most = MOST_SAMPLES if len(samples.shape) > 1 else 32 * MOST_SAMPLES
-    return spread(np.arange(len(samples)), min(max(affordable, FEWEST_SAMPLES), most))
+    most = MAX_SURVEYED if len(samples.shape) > 1 else 32 * MAX_SURVEYED
+    return spread(np.arange(len(samples)), min(max(affordable, MIN_SURVEYED), most))
 
 
 def measure(samples: Samples) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from distnet.core.storage import Storage
 from distnet.errors import Refused
 from distnet.formats.axes import Axis, axis_in_result, stored_along
 from distnet.formats.dry_run import dry_run, placeholder
@@ -11,7 +12,6 @@ from distnet.graph.matmul import Matmul
 from distnet.graph.node import Node, Shape, ancestors
 from distnet.graph.pointwise import Map
 from distnet.graph.windows import Unfold
-from distnet.tensor.storage import Storage
 
 COLOURS = 3
 

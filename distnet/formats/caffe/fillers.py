@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from distnet.core.variable import Initializer
 from distnet.formats.fields import Fields
 from distnet.graph.node import Array, Shape, ShapeError
 from distnet.nn import initializers
-from distnet.tensor.variable import Initializer
 
 Filler = Callable[[Shape], Initializer]
 """Takes the parameter's shape in Caffe, from which its fans follow."""

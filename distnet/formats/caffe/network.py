@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from distnet import functions as F
+from distnet.core.context import context
+from distnet.core.tensor import Tensor
 from distnet.errors import Refused
 from distnet.formats.caffe.definition import PHASES, Entry, read_definition
 from distnet.formats.caffe.layers.ends import Data, Source
@@ -17,8 +19,6 @@ from distnet.formats.caffe.wiring import Top, Wiring
 from distnet.formats.dry_run import dry_run, placeholder
 from distnet.formats.imported import Blob, ImportedModel, check_size, numbered
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.context import context
-from distnet.tensor.tensor import Tensor
 
 
 def load(path: str | os.PathLike[str], shape: Shape | None = None) -> Network:

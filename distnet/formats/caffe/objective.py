@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from distnet.errors import Refused
 from distnet.formats.caffe.layers import ends
 from distnet.formats.caffe.layers.activations import Pointwise
-from distnet.formats.caffe.layers.products import Product
+from distnet.formats.caffe.layers.linear import Product
 from distnet.formats.caffe.wiring import Wiring
 
 LOSSES: dict[type, str] = {

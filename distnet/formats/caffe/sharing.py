@@ -6,13 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from distnet.core.variable import Variable
 from distnet.formats.caffe.definition import Entry, Param
 from distnet.formats.caffe.layers.layer import Weight
-from distnet.formats.caffe.layers.products import InnerProduct
-from distnet.formats.imported import MOST_VALUES
+from distnet.formats.caffe.layers.linear import InnerProduct
+from distnet.formats.imported import MAX_VALUES
 from distnet.graph.node import Shape, ShapeError
 from distnet.optim import ParameterWithMultipliers
-from distnet.tensor.variable import Variable
 
 
 class Store:
@@ -61,8 +61,8 @@ class Store:
 
     def _made(self, weight: Weight, param: Param) -> Variable:
         self._size += math.prod(weight.stored)
-        if self._size > MOST_VALUES:
-            raise ShapeError(f"With its {weight.stored}, there are over {MOST_VALUES:,} weights.")
+        if self._size > MAX_VALUES:
+            raise ShapeError(f"With its {weight.stored}, there are over {MAX_VALUES:,} weights.")
         if not weight.is_trained:
             return Variable.zeros(weight.held)
         sharers = self._stated[param.name] if param.name else [param]

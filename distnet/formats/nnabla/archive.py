@@ -28,7 +28,7 @@ SCHEMA: Schema = {
 }
 TEXTS, PARAMETERS = (".nntxt", ".prototxt"), (".h5", ".protobuf")
 # Past this size, parameters may be at most so many times as large as their archive.
-SMALL_BYTES, MOST_COMPRESSION = 2**26, 100
+SMALL_BYTES, MAX_COMPRESSION = 2**26, 100
 
 
 class Stored(NamedTuple):
@@ -41,7 +41,7 @@ def read_archive(path: Path) -> tuple[Fields, dict[str, Stored]]:
     try:
         with zipfile.ZipFile(path) as archive:
             texts = _members(archive, TEXTS, LARGEST_TEXT_BYTES, path)
-            most = min(max(SMALL_BYTES, MOST_COMPRESSION * path.stat().st_size), LARGEST_BYTES)
+            most = min(max(SMALL_BYTES, MAX_COMPRESSION * path.stat().st_size), LARGEST_BYTES)
             parameter_files = _members(archive, PARAMETERS, most, path)
     except FileNotFoundError:
         raise Refused(f"{path} does not exist.") from None

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Parameter
 from distnet.errors import Refused
 from distnet.formats.dry_run import dry_run, placeholder
 from distnet.formats.imported import Blob, ImportedModel, check_size, numbered
@@ -16,8 +18,6 @@ from distnet.formats.nnabla.definition import Call, Definition, needed_for, read
 from distnet.formats.nnabla.functions.registry import Batch
 from distnet.formats.nnabla.parts import class_for, held_parameters
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Parameter
 
 AFTER_SCORES = ("Softmax", "LogSoftmax", "SoftmaxCrossEntropy", "SigmoidCrossEntropy")
 

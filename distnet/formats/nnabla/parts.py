@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from distnet.core.context import context, using
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Parameter, Variable
 from distnet.errors import Refused
 from distnet.formats.imported import Blob, numbered
 from distnet.formats.nnabla.archive import Stored
 from distnet.formats.nnabla.definition import Call, Definition
 from distnet.formats.nnabla.functions.registry import Batch
 from distnet.nn import Module
-from distnet.tensor.context import context, using
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Parameter, Variable
 
 
 class Function(Module):

@@ -17,7 +17,7 @@ from distnet.launch.ray.request import Request
 from distnet.launch.ray.worker import Seat
 from distnet.launch.ray.world import World
 from distnet.launch.signals import Signals
-from distnet.storage.keeper import keep_folders
+from distnet.runs.storage.folder_server import keep_folders
 
 POLL_SECONDS = 0.2
 # Workers come in bursts. The job starts or grows once none has come for this long.

@@ -17,7 +17,7 @@ SILENCE_SECONDS = 15.0
 # A longer gap between two looks means that this process was held up, and not the worker.
 LONGEST_TICK_SECONDS = 1.0
 # A start can fail because its node has just gone, but not this often in a row.
-MOST_STARTS = 3
+MAX_STARTS = 3
 
 
 class Slot:
@@ -61,7 +61,7 @@ class Slot:
             self.has_gone_silent = True
         except RayError as error:
             self._failed_starts = 0 if self.seat else self._failed_starts + 1
-            if isinstance(error, RuntimeEnvSetupError) or self._failed_starts >= MOST_STARTS:
+            if isinstance(error, RuntimeEnvSetupError) or self._failed_starts >= MAX_STARTS:
                 raise Refused(
                     f"A Ray worker cannot start. Does every node have distnet installed?\n{error}"
                 ) from error

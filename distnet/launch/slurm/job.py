@@ -14,7 +14,7 @@ from distnet.launch.mpiexec import Mpiexec
 from distnet.launch.relay import Relay
 from distnet.launch.slurm.commands import ask
 from distnet.launch.slurm.step import plan_step
-from distnet.storage.remote import SUBFOLDER_VARIABLE
+from distnet.runs.storage.remote import SUBFOLDER_VARIABLE
 
 # Slurm would hold a requeued job for two minutes.
 HOLD = "now+10"

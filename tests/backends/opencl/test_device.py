@@ -9,7 +9,7 @@ import pytest
 import distnet as dn
 from distnet import functions as F
 from distnet.backends.device import OutOfMemory, Settings
-from distnet.tensor.jit import plan_step
+from distnet.core.jit import plan_step
 
 TRAIN = ("train", "digits.yaml", "device=opencl")
 WITHOUT_PYOPENCL = (
@@ -18,7 +18,7 @@ WITHOUT_PYOPENCL = (
 REDUCES_BESIDE_A_PRODUCT = """
 import json
 import distnet as dn
-from distnet.tensor.jit import plan_step
+from distnet.core.jit import plan_step
 
 def step():
     x.assign(world.all_reduce(x) + x @ x)

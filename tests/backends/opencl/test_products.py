@@ -14,7 +14,7 @@ from distnet.backends.opencl.products import clblast
 from distnet.backends.opencl.products.calls import Products
 from distnet.backends.opencl.products.kernels import ProductKernels
 from distnet.backends.opencl.products.tiles import TILES, Choice, Direct
-from distnet.backends.opencl.session import MAIN_STREAM
+from distnet.backends.opencl.session import MAIN_QUEUE
 from distnet.compiler.gathering import as_plain_product, problem_of
 from distnet.compiler.target import Call
 from distnet.graph.convolution import Convolution, FilterGradient, Geometry, InputGradient
@@ -47,7 +47,7 @@ def check(node, call, session):
         padded = np.pad(array.astype(np.float64).ravel(), margin, constant_values=np.nan)
         buffers.append(session.memory.allocate(padded.shape, node.dtype))
         buffers[-1].write(padded)
-    call.bind([buffer.address + margin * node.dtype.itemsize for buffer in buffers])(MAIN_STREAM)
+    call.bind([buffer.address + margin * node.dtype.itemsize for buffer in buffers])(MAIN_QUEUE)
 
     expected = evaluate_node(node, inputs).astype(np.float64).ravel()
     tolerance = TOLERANCES[node.dtype] * math.sqrt(np.mean(expected**2))

@@ -198,6 +198,6 @@ def test_a_broken_network_is_refused(network, text, message):
 
 
 def test_parsing_stops_at_the_limit_on_fields(network, monkeypatch):
-    monkeypatch.setattr("distnet.formats.prototext.MOST_FIELDS", 100)
+    monkeypatch.setattr("distnet.formats.prototext.MAX_FIELDS", 100)
     with pytest.raises(dn.Refused, match="more than the 100 fields"):
         network("input_dim: 1 " * 101 + "}")

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import distnet as dn
+from distnet.config import load_config
 from distnet.formats import caffe
-from distnet.train.config import load_config
 
 SOLVERS = json.loads((Path(__file__).parent / "fixtures" / "solvers.json").read_text())
 SOLVER = "net: 'examples/net.prototxt' base_lr: 0.1 weight_decay: 0.05 max_iter: 6 "

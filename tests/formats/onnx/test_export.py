@@ -12,11 +12,11 @@ import pytest
 import distnet as dn
 from distnet import functions as F
 from distnet import nn
+from distnet.core.tensor import lift
 from distnet.formats.onnx import export, load, stored_description
 from distnet.formats.onnx.writing import pointwise
 from distnet.graph.scalars import SCALARS
 from distnet.graph.windows import Fold, Unfold, Window
-from distnet.tensor.tensor import lift
 from tests.formats.onnx.support import described, expected, in_runtime, operators_in, samples
 
 SHAPE = (6, 8, 4)

@@ -6,13 +6,13 @@ import pytest
 
 import distnet as dn
 from distnet import models
+from distnet.core.storage import Stored
 from distnet.formats.onnx import export, load
 from distnet.graph.convolution import Convolution
 from distnet.graph.dtypes import DType
 from distnet.graph.movement import Transpose
 from distnet.graph.node import ancestors
-from distnet.tensor.storage import Stored
-from distnet.train.experiment import trace_forward
+from distnet.training.experiment import trace_forward
 from tests.formats.onnx.support import described, expected, in_runtime, operators_in, samples
 
 FACTORIES = {**models.MODELS, "unet": models.unet}

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from distnet.config import load_config
 from distnet.errors import Refused
-from distnet.train.config import load_config
 
 
 @pytest.fixture

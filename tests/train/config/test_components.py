@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import pytest
 from annotated_types import Ge
 
+from distnet.config import load_config
 from distnet.optim import OPTIMIZERS
-from distnet.train.config import load_config
 
 MINIMAL = "model: mlp\ndata: digits\n"
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from distnet.config import load_config
+from distnet.config.reader import read_stored_config
 from distnet.errors import Refused
-from distnet.train.config import load_config
-from distnet.train.config.reader import read_stored_config
-from distnet.train.folder import parse_object
+from distnet.runs.folder import parse_object
 
 BASE = "model: mlp\ndata: {name: digits}\n"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from distnet.config import load_config, loading
 from distnet.errors import Refused
-from distnet.train.config import load_config, loading
 
 MINIMAL = "model: mlp\ndata: digits\n"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from distnet.config import load_config
 from distnet.errors import Refused
-from distnet.train.config import load_config
 
 MINIMAL = "model: mlp\ndata: digits\n"
 

@@ -11,9 +11,9 @@ import numpy as np
 
 import distnet as dn
 from distnet import functions as F
-from distnet.train.batches import TrainingBatches
-from distnet.train.experiment import prepare
-from distnet.train.step import TrainingStep
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import prepare
+from distnet.training.step import TrainingStep
 
 CULPRIT = 1
 BACKWARD_OVERFLOW = 1

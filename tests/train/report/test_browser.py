@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from distnet.train.report import write_report
+from distnet.tools.report import write_report
 
 QUIET = [
     "--disable-gpu",

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import distnet as dn
-from distnet.storage.lock import Lock
-from distnet.train.report import write_report
-from distnet.train.report.charts import HEIGHT, charts_of
-from distnet.train.report.record import read_record
-from distnet.train.status import status_of
+from distnet.runs.storage.lock import Lock
+from distnet.tools.report import write_report
+from distnet.tools.report.charts import HEIGHT, charts_of
+from distnet.tools.report.record import read_record
+from distnet.tools.status import status_of
 
 FINISHED = {"state": "finished", "steps": 4}
 

@@ -20,10 +20,10 @@ from distnet.graph.node import Node
 
 ALGORITHMS = "tiles", "direct"
 # Smaller products are over too soon to repay the seconds that CLBlast takes to compile.
-FEWEST_LIBRARY_FLOPS = 2**28
+MIN_LIBRARY_FLOPS = 2**28
 # Each candidate is a kernel to compile, so only those with a chance are timed, on long products.
-FEWEST_TIMED_FLOPS_PER_UNIT = 2**27
-MOST_CANDIDATES = 3
+MIN_TIMED_FLOPS_PER_UNIT = 2**27
+MAX_CANDIDATES = 3
 WORST_CANDIDATE = 1.25
 
 
@@ -51,7 +51,7 @@ class Products:
         op, settings = node.op, self._settings
         if self._library and isinstance(op, Matmul):
             flops_per_matrix = op.flops(node) // math.prod(node.shape[:-2])
-            is_wanted = settings.blas == "on" or flops_per_matrix >= FEWEST_LIBRARY_FLOPS
+            is_wanted = settings.blas == "on" or flops_per_matrix >= MIN_LIBRARY_FLOPS
             if is_wanted and (call := self._library.call(node, op)):
                 return call
 
@@ -60,7 +60,7 @@ class Products:
             algorithm = settings.algorithm_for(node, "opencl", ALGORITHMS)
         choices = self._candidates(node, problem, algorithm)
         may_time = algorithm not in ("heuristic", "least_memory") and not settings.deterministic
-        is_long = op.flops(node) >= FEWEST_TIMED_FLOPS_PER_UNIT * self._session.limits.compute_units
+        is_long = op.flops(node) >= MIN_TIMED_FLOPS_PER_UNIT * self._session.limits.compute_units
         is_timed = may_time and is_long and len(choices) > 1
         choice = fastest(problem, choices, self._session) if is_timed else choices[0]
         kernels = ProductKernels(problem, choice, self._session)
@@ -80,4 +80,4 @@ class Products:
                 "that fit this device's work-groups. Set engine.conv_algorithm=direct."
             )
         worst = WORST_CANDIDATE * choices[0].cost(problem, limits)
-        return [x for x in choices[:MOST_CANDIDATES] if x.cost(problem, limits) <= worst]
+        return [x for x in choices[:MAX_CANDIDATES] if x.cost(problem, limits) <= worst]

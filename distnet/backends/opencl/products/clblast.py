@@ -24,7 +24,7 @@ TRANSPOSED = {False: 111, True: 112}
 
 TYPES = {DType.float32: ("S", ctypes.c_float), DType.float64: ("D", ctypes.c_double)}
 # CLBlast counts elements in 32 bits.
-MOST_ELEMENTS = 2**31 - 1
+MAX_ELEMENTS = 2**31 - 1
 
 
 @functools.cache
@@ -46,7 +46,7 @@ class ClBlast:
 
     def call(self, node: Node, op: Matmul) -> Call | None:
         """None if CLBlast lacks the type, or needs more than the workspace."""
-        if node.dtype not in TYPES or max(x.size for x in (node, *node.inputs)) > MOST_ELEMENTS:
+        if node.dtype not in TYPES or max(x.size for x in (node, *node.inputs)) > MAX_ELEMENTS:
             return None
         if self._scratch_bytes(node, op) > self._workspace:
             return None

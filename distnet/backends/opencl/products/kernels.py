@@ -21,7 +21,7 @@ from distnet.compiler.target import Runner
 FOLDER = Path(__file__).parent
 # A GPU gains from writing out a depthwise filter's taps, whose positions then are constants.
 DEEPEST_UNROLLED = 27
-FEWEST_UNROLLED_GROUPS = 256
+MIN_UNROLLED_GROUPS = 256
 
 
 class _Types(NamedTuple):
@@ -89,7 +89,7 @@ class ProductKernels:
             tile=choice.tile,
             slices=choice.slices,
             slice_depth=choice.slice_depth(problem),
-            unrolls=problem.lengths.depth <= DEEPEST_UNROLLED and groups >= FEWEST_UNROLLED_GROUPS,
+            unrolls=problem.lengths.depth <= DEEPEST_UNROLLED and groups >= MIN_UNROLLED_GROUPS,
             types=types,
             vector_type=vector_type,
         )

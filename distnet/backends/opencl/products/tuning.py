@@ -13,7 +13,7 @@ from distnet.backends.cache import cached_json
 from distnet.backends.device import OutOfMemory
 from distnet.backends.opencl.products.kernels import ProductKernels
 from distnet.backends.opencl.products.tiles import Choice
-from distnet.backends.opencl.session import MAIN_STREAM, Session
+from distnet.backends.opencl.session import MAIN_QUEUE, Session
 from distnet.compiler.gathering import Problem
 from distnet.compiler.target import Runner
 from distnet.graph.dtypes import DType
@@ -59,7 +59,7 @@ def _seconds(runner: Runner, queue: cl.CommandQueue) -> float:
     def mean_of(repeats: int) -> float:
         start = time.perf_counter()
         for _ in range(repeats):
-            runner(MAIN_STREAM)
+            runner(MAIN_QUEUE)
         queue.finish()
         return (time.perf_counter() - start) / repeats
 

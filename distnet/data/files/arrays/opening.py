@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from distnet.data.files.arrays.open_files import OpenFileCache
 from distnet.data.files.arrays.roles import holders_of
-from distnet.data.files.arrays.shelf import Shelf
 from distnet.data.files.arrays.source import Arrays
 from distnet.data.files.arrays.stored import is_hdf5
 from distnet.data.files.packed import Packed, is_packed
@@ -12,20 +12,22 @@ from distnet.errors import Refused
 
 
 def open_each(paths: Sequence[str], keys: Keys) -> list[Source]:
-    """A source for each file. They share a shelf, so that only a few files are open at once."""
-    shelf = Shelf()
-    return [open_arrays([path], keys, shelf) for path in paths]
+    """A source for each file. They share a cache, so that only a few are open at once."""
+    open_files = OpenFileCache()
+    return [open_arrays([path], keys, open_files) for path in paths]
 
 
-def open_arrays(paths: Sequence[str], keys: Keys, shelf: Shelf | None = None) -> Source:
-    shelf = shelf or Shelf()
+def open_arrays(
+    paths: Sequence[str], keys: Keys, open_files: OpenFileCache | None = None
+) -> Source:
+    open_files = open_files or OpenFileCache()
     contents = []
     for path in paths:
-        if is_hdf5(path) and is_packed(shelf, path):
+        if is_hdf5(path) and is_packed(open_files, path):
             if len(paths) > 1:
                 raise Refused(f"{path} is packed, and is a whole data set. Give it alone.")
-            return Packed(shelf, path, keys)
-        contents.append(shelf.contents(path))
+            return Packed(open_files, path, keys)
+        contents.append(open_files.contents(path))
         if not contents[-1]:
             raise Refused(f"{path} holds no arrays.")
-    return Arrays(shelf, holders_of(contents, keys), keys)
+    return Arrays(open_files, holders_of(contents, keys), keys)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from distnet.data.files.arrays.layout import Channels, arranged, channels_last
-from distnet.data.files.arrays.shelf import Shelf
+from distnet.data.files.arrays.open_files import OpenFileCache
 from distnet.data.files.arrays.stored import Stored
 from distnet.data.files.arrays.values import as_input, check_size, input_type
 from distnet.data.files.locations import reading
@@ -19,9 +19,14 @@ class StoredInputs(Samples):
     """The rows of an array if it ``is_stack``, and otherwise the array as one sample."""
 
     def __init__(
-        self, shelf: Shelf, stored: Stored, label: str, is_stack: bool, channels: Channels
+        self,
+        open_files: OpenFileCache,
+        stored: Stored,
+        label: str,
+        is_stack: bool,
+        channels: Channels,
     ) -> None:
-        self._shelf, self._stored, self._label = shelf, stored, label
+        self._open_files, self._stored, self._label = open_files, stored, label
         self._is_stack = is_stack
         sample = stored.sample_shape(is_stack)
         self._channels = channels
@@ -51,7 +56,7 @@ class StoredInputs(Samples):
                     return
         if self._is_direct and out.dtype == self._stored.dtype == self.dtype:
             with reading(self._label):
-                if self._shelf.read_rows(self._stored, rows, out) and self._is_finite(out):
+                if self._open_files.read_rows(self._stored, rows, out) and self._is_finite(out):
                     return
         # This also finds the row that is at fault.
         super().read_run(rows, out)
@@ -63,7 +68,7 @@ class StoredInputs(Samples):
         """Fill ``out`` with one read, unless the rows need more than a change of type."""
         if not self._is_in_order:
             return False
-        values = self._shelf.read(self._stored, (slice(rows.start, rows.stop),))
+        values = self._open_files.read(self._stored, (slice(rows.start, rows.stop),))
         with np.errstate(over="ignore", invalid="ignore"):
             out[...] = values.reshape(out.shape)
         return self._is_finite(out)
@@ -79,7 +84,7 @@ class StoredInputs(Samples):
             window = (slice(None), *window)
         index: tuple[int | slice, ...] = (int(row), *window) if self._is_stack else window
         with reading(self._position(row)):
-            values = self._shelf.read(self._stored, index)
+            values = self._open_files.read(self._stored, index)
         return channels_last(values, self._channels)
 
 
@@ -87,9 +92,14 @@ class StoredMasks(StoredInputs):
     """Masks. One that has several channels is one-hot."""
 
     def __init__(
-        self, shelf: Shelf, stored: Stored, label: str, is_stack: bool, channels: Channels
+        self,
+        open_files: OpenFileCache,
+        stored: Stored,
+        label: str,
+        is_stack: bool,
+        channels: Channels,
     ) -> None:
-        super().__init__(shelf, stored, label, is_stack, channels)
+        super().__init__(open_files, stored, label, is_stack, channels)
         self.shape, self.dtype = self.shape[:-1], np.dtype(np.int32)
         self._is_direct = self._is_in_order = False
 

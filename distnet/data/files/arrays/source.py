@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from distnet.data.files.arrays import layout, roles
+from distnet.data.files.arrays.open_files import OpenFileCache
 from distnet.data.files.arrays.pieces import Piece, are_stacks, find_pieces, has_masks
 from distnet.data.files.arrays.samples import StoredInputs, StoredMasks
-from distnet.data.files.arrays.shelf import Shelf
 from distnet.data.files.arrays.stored import Stored
 from distnet.data.files.arrays.values import check_scale, input_type, white_of
 from distnet.data.files.locations import reading
@@ -19,12 +19,14 @@ from distnet.errors import Refused
 from distnet.graph.node import Array
 from distnet.urls import is_url
 
-MOST_SAMPLES = 2**28
+MAX_SAMPLES = 2**28
 
 
 class Arrays(Source):
-    def __init__(self, shelf: Shelf, holders: Sequence[roles.Holder], keys: Keys) -> None:
-        self._shelf, self._keys = shelf, keys
+    def __init__(
+        self, open_files: OpenFileCache, holders: Sequence[roles.Holder], keys: Keys
+    ) -> None:
+        self._open_files, self._keys = open_files, keys
         keys.refuse_others("arrays", *NAMING_KEYS, "channels", "per_file")
         pieces = find_pieces(holders, keys)
         parts = choose_parts({piece.holder.part for piece in pieces})
@@ -104,7 +106,7 @@ class Arrays(Source):
         self, kind: type[StoredInputs], arrays: list[Stored], layouts: list[layout.Channels]
     ) -> Samples:
         parts = [
-            kind(self._shelf, stored, self._label(piece), self._is_stack, channels)
+            kind(self._open_files, stored, self._label(piece), self._is_stack, channels)
             for piece, stored, channels in zip(self._pieces, arrays, layouts, strict=True)
         ]
         return parts[0] if len(parts) == 1 else Joined(parts)
@@ -127,12 +129,12 @@ class Arrays(Source):
 
     def _check_and_load(self) -> None:
         first = self._label(self._pieces[0])
-        if not 0 < len(self) <= MOST_SAMPLES:
-            raise Refused(f"{first} has {len(self):,} samples, not from 1 to {MOST_SAMPLES:,}.")
+        if not 0 < len(self) <= MAX_SAMPLES:
+            raise Refused(f"{first} has {len(self):,} samples, not from 1 to {MAX_SAMPLES:,}.")
         for piece in self._pieces:
             input_type(piece.inputs.dtype, self._label(piece))
         if self._is_stack:
-            self._shelf.load([stored for piece in self._pieces for stored in piece.arrays])
+            self._open_files.load([stored for piece in self._pieces for stored in piece.arrays])
 
     def _column(self, arrays: Sequence[Stored | None], role: str) -> Array:
         """An array from each piece, joined, with a row for each sample."""
@@ -148,7 +150,7 @@ class Arrays(Source):
                 )
             if count:
                 with reading(f"{stored.name} in {stored.path}"):
-                    columns.append(self._shelf.read(stored).reshape(count, -1))
+                    columns.append(self._open_files.read(stored).reshape(count, -1))
                 if columns[-1].shape[1] != columns[0].shape[1]:
                     raise Refused(f"The {role} of {stored.path} differ in shape from the others.")
         return np.concatenate(columns)
@@ -158,6 +160,6 @@ class Arrays(Source):
             stored = roles.find_role(holder, "classes", (), None)
             if stored and stored not in taken and stored.holds_text:
                 with reading(f"{stored.name} in {stored.path}"):
-                    names = self._shelf.read(stored).ravel().tolist()
+                    names = self._open_files.read(stored).ravel().tolist()
                     self.classes = [n.decode() if isinstance(n, bytes) else n for n in names]
                 return

@@ -8,7 +8,7 @@ from distnet.data.files.source import spread
 from distnet.data.samples import BadSample, Samples
 from distnet.graph.node import Array, Shape
 
-MOST_SAMPLE_VALUES = 2**31
+MAX_SAMPLE_VALUES = 2**31
 SURVEYED_SAMPLES = 16
 
 
@@ -30,9 +30,9 @@ def as_input(values: Array, dtype: np.dtype, place: str) -> Array:
 
 
 def check_size(place: str, shape: Shape) -> None:
-    if not 0 < math.prod(shape) <= MOST_SAMPLE_VALUES:
+    if not 0 < math.prod(shape) <= MAX_SAMPLE_VALUES:
         raise BadSample(
-            f"{place} has shape {shape}. A sample has from 1 to {MOST_SAMPLE_VALUES:,} values."
+            f"{place} has shape {shape}. A sample has from 1 to {MAX_SAMPLE_VALUES:,} values."
         )
 
 

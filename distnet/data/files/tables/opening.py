@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from distnet.data.files.arrays.lists import listed_arrays
 from distnet.data.files.arrays.opening import open_arrays
+from distnet.data.files.images.lists import FileLists, file_columns
 from distnet.data.files.kinds import PARQUET, WORKBOOKS, is_picture, kind_of
 from distnet.data.files.locations import suffix_of
 from distnet.data.files.parts import choose_parts, part_of
-from distnet.data.files.pictures.lists import FileLists, file_columns
 from distnet.data.files.source import Keys, Source
 from distnet.data.files.tables.delimited import read_delimited
 from distnet.data.files.tables.frames import read_json, read_parquet, read_workbook

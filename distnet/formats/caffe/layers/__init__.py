@@ -4,8 +4,8 @@ from distnet.formats.caffe.layers import (  # noqa: F401
     activations,
     arrangement,
     ends,
+    linear,
     normalization,
-    products,
 )
 from distnet.formats.caffe.layers.layer import LAYERS, Layer
 

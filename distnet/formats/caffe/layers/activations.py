@@ -3,12 +3,12 @@
 import math
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
 from distnet.formats.caffe.fillers import read_filler
 from distnet.formats.caffe.layers.layer import Layer, Weight, options_of
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
 from distnet.graph.node import Shape, normalize_axis
-from distnet.tensor.tensor import Tensor
 
 
 class Pointwise(Layer, is_abstract=True):

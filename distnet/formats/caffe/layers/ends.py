@@ -4,12 +4,12 @@ A config supplies the samples and the loss, so these mostly record what the file
 """
 
 from distnet import functions as F
+from distnet.core.context import context
+from distnet.core.tensor import Tensor
 from distnet.formats.caffe.layers.layer import MANY, Layer, options_of
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.context import context
-from distnet.tensor.tensor import Tensor
 
 
 class Source(Layer, is_abstract=True):

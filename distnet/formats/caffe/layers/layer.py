@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from distnet.core.tensor import Tensor
 from distnet.formats.caffe.fillers import Filler
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
 from distnet.graph.node import Array, Shape, ShapeError
 from distnet.nn import Module
-from distnet.tensor.tensor import Tensor
 
 LAYERS: dict[str, type[Layer]] = {}
 MANY = range(1, 2**16)

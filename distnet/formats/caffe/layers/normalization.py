@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 
 from distnet import functions as F
+from distnet.core.context import context, using
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Variable
 from distnet.formats.caffe.layers.layer import (
     Layer,
     Weight,
@@ -15,9 +18,6 @@ from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
 from distnet.graph.node import Array, Shape, ShapeError, normalize_axis
 from distnet.nn.initializers import zeros
-from distnet.tensor.context import context, using
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Variable
 
 WIDEST_LRN = 255
 SMALLEST_MOMENTUM = 1e-6

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
 from distnet.formats.fields import Fields
 from distnet.formats.formulas import mish, softsign, tanh_gelu
 from distnet.formats.imported import Blob
@@ -18,7 +19,6 @@ from distnet.formats.nnabla.functions.registry import (
 )
 from distnet.graph.dtypes import DType
 from distnet.graph.node import ShapeError
-from distnet.tensor.tensor import Tensor
 
 Formula = Callable[..., Tensor]
 

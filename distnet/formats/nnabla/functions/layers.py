@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from distnet import functions as F
+from distnet.core.context import using
+from distnet.core.tensor import Tensor
 from distnet.formats.fields import Fields
 from distnet.formats.formulas import repeat
 from distnet.formats.imported import Blob, check_size
@@ -17,8 +19,6 @@ from distnet.formats.nnabla.functions.registry import (
 )
 from distnet.graph.dtypes import DType
 from distnet.graph.node import ShapeError
-from distnet.tensor.context import using
-from distnet.tensor.tensor import Tensor
 
 WITH_BIAS = range(2, 4)
 

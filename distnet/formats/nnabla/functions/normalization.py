@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from distnet import functions as F
+from distnet.core.context import context, using
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
 from distnet.formats.nnabla.functions.registry import Operation, Reader, exactly, flat, function
-from distnet.tensor.context import context, using
 
 
 def _batch_norm(options: Fields, has_scale: bool, has_bias: bool) -> Operation:

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from distnet.core.tensor import Tensor
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob
 from distnet.graph.node import Shape
-from distnet.tensor.tensor import Tensor
 
 ANY_NUMBER = range(1, 2**16)
 LONGEST_WINDOW = 4096

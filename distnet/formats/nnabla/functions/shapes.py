@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
 from distnet.formats.fields import Fields
 from distnet.formats.imported import Blob, check_size
 from distnet.formats.nnabla.functions.registry import (
@@ -18,7 +19,6 @@ from distnet.formats.nnabla.functions.registry import (
 )
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape, ShapeError
-from distnet.tensor.tensor import Tensor
 
 OPEN_END = 2**31 - 1
 """How nnabla writes None in a slice."""

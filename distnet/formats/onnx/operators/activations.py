@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
 from distnet.formats.formulas import mish, softsign, tanh_gelu
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.arithmetic import declare_unary
@@ -13,7 +14,6 @@ from distnet.formats.onnx.operators.table import Known, Weight, operator
 from distnet.functions.activations import below_maximum
 from distnet.functions.precision import narrowed
 from distnet.graph.node import normalize_axis
-from distnet.tensor.tensor import Tensor
 
 declare_unary("HardSwish", lambda x: x * F.clip(x * (1 / 6) + 0.5, 0, 1))
 declare_unary("Mish", mish)

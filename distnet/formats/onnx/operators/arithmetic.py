@@ -6,11 +6,11 @@ from collections.abc import Callable
 from operator import add, and_, eq, ge, gt, invert, le, lt, mul, neg, or_, sub, xor
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.layout import pointwise
 from distnet.formats.onnx.operators.table import DTYPES, Flag, Like, operator
 from distnet.graph.generators import Constant
-from distnet.tensor.tensor import Tensor
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:

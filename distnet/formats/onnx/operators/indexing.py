@@ -5,12 +5,12 @@ from typing import Literal
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor, lift
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.table import Flag, Known, operator, within_limit
 from distnet.graph.generators import Constant
 from distnet.graph.movement import Slice
 from distnet.graph.node import Array, normalize_axis
-from distnet.tensor.tensor import Tensor, lift
 
 
 @operator("Slice")

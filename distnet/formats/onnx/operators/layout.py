@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
+from distnet.core.storage import Stored
+from distnet.core.tensor import Tensor
 from distnet.formats.imported import Blob
 from distnet.graph.custom import CustomGradient
 from distnet.graph.dtypes import DType
 from distnet.graph.generators import Constant
 from distnet.graph.node import Node
 from distnet.graph.pointwise import Identity, StopGradient
-from distnet.tensor.storage import Stored
-from distnet.tensor.tensor import Tensor
 
 
 def held_alike(blobs: Iterable[Blob]) -> tuple[list[Tensor], bool]:

@@ -3,14 +3,14 @@
 from typing import Literal, cast
 
 from distnet import functions as F
+from distnet.core.context import context, using
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Variable
 from distnet.formats.formulas import repeat
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.table import Flag, Statistic, Weight, operator
 from distnet.functions.precision import narrowed, widened
 from distnet.graph.node import ShapeError, normalize_axis
-from distnet.tensor.context import context, using
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.variable import Variable
 
 WIDEST_LRN = 1024
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor, lift, tensor
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.table import Flag, Ints, operator, within_limit
 from distnet.formats.onnx.operators.windows import AutoPad, Pairs, pairs_of, spans, window_of
@@ -13,7 +14,6 @@ from distnet.graph import movement
 from distnet.graph.generators import lowest
 from distnet.graph.node import Shape, ShapeError
 from distnet.graph.windows import Unfold, Window
-from distnet.tensor.tensor import Tensor, lift, tensor
 
 
 @operator("MaxPool")

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 
 from distnet import functions as F
+from distnet.core.axes import reduced_shape
+from distnet.core.context import context
+from distnet.core.tensor import Tensor
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.table import Flag, Known, operator
 from distnet.functions.precision import widened
 from distnet.graph.dtypes import DType
 from distnet.graph.generators import highest, lowest
 from distnet.graph.node import normalize_axis
-from distnet.tensor.axes import reduced_shape
-from distnet.tensor.context import context
-from distnet.tensor.tensor import Tensor
 
 Reduction = Callable[[Tensor, tuple[int, ...], bool], Tensor]
 

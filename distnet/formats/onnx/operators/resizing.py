@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor, tensor
 from distnet.formats.formulas import repeat
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.table import Flag, Ints, Known, operator
 from distnet.functions.precision import narrowed, widened
 from distnet.graph.node import Array, ShapeError
-from distnet.tensor.tensor import Tensor, tensor
 
 LONGEST_AXIS = 2**20
-MOST_NEIGHBOURS = 2**8
+MAX_NEIGHBOURS = 2**8
 
 Mode = Literal["nearest", "linear", "cubic"]
 Coordinates = Literal[
@@ -120,8 +120,8 @@ def _blended(
 ) -> Tensor:
     """Linear interpolation, or cubic given a ``slope``, with a kernel ``stretch`` times as wide."""
     reach = math.ceil(stretch * (1 if slope is None else 2))
-    if 2 * reach > MOST_NEIGHBOURS:
-        raise ShapeError(f"It would blend {2 * reach} neighbours. The limit is {MOST_NEIGHBOURS}.")
+    if 2 * reach > MAX_NEIGHBOURS:
+        raise ShapeError(f"It would blend {2 * reach} neighbours. The limit is {MAX_NEIGHBOURS}.")
     neighbours = np.floor(places) + np.arange(1 - reach, reach + 1)[:, None]
     distance = np.abs(neighbours - places) / stretch
     if slope is None:

@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.tensor import Tensor
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.operators.layout import held_alike
 from distnet.formats.onnx.operators.table import Flag, Ints, Known, Like, operator, within_limit
 from distnet.functions.precision import narrowed
 from distnet.graph.node import Array, ShapeError, normalize_axis
-from distnet.tensor.tensor import Tensor
 
 
 @operator("Shape")

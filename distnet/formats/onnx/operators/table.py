@@ -19,12 +19,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from onnx import TensorProto
 
+from distnet.core.tensor import Tensor
 from distnet.formats.imported import Blob
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Shape, ShapeError
-from distnet.tensor.tensor import Tensor
 
-MOST_CONSTANT_ELEMENTS = 2**28
+MAX_CONSTANT_ELEMENTS = 2**28
 """The limit for what a file may compute on the host while it is traced."""
 
 DTYPES: dict[int, DType] = {
@@ -115,7 +115,7 @@ def operator(
 
 def within_limit(*shape: int) -> Shape:
     """``shape``, if an array of it may be made on the host."""
-    if min(shape, default=0) < 0 or math.prod(shape) > MOST_CONSTANT_ELEMENTS:
+    if min(shape, default=0) < 0 or math.prod(shape) > MAX_CONSTANT_ELEMENTS:
         raise ShapeError(f"It would take a constant of shape {shape}, which is past the limit.")
     return shape
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.context import using
+from distnet.core.tensor import Tensor, tensor
+from distnet.core.trace import Trace, tracing
 from distnet.formats.imported import Blob
-from distnet.formats.onnx.operators.table import MOST_CONSTANT_ELEMENTS, Form
+from distnet.formats.onnx.operators.table import MAX_CONSTANT_ELEMENTS, Form
 from distnet.formats.onnx.reading.network import Step
 from distnet.formats.onnx.reading.stacking import Stack
 from distnet.graph.evaluation import evaluate
 from distnet.graph.node import Array, ShapeError, ancestors
-from distnet.tensor.context import using
-from distnet.tensor.tensor import Tensor, tensor
-from distnet.tensor.trace import Trace, tracing
 
-MOST_ELEMENTS = 2**36
-MOST_AXES = 32
+MAX_ELEMENTS = 2**36
+MAX_AXES = 32
 
 
 class Pass:
@@ -43,8 +43,8 @@ class Pass:
         work = [node for node in ancestors(nodes.values()) if node.inputs]
         self._folded += max((node.size + node.op.flops(node) // 64 for node in work), default=0)
         self._folded += sum(x.size for x in results.values() if not isinstance(x, Blob))
-        if self._folded > MOST_CONSTANT_ELEMENTS:
-            raise ShapeError(f"The file's constants pass {MOST_CONSTANT_ELEMENTS:,} elements here.")
+        if self._folded > MAX_CONSTANT_ELEMENTS:
+            raise ShapeError(f"The file's constants pass {MAX_CONSTANT_ELEMENTS:,} elements here.")
         self.values |= results
         self.values.update(zip(nodes, evaluate(list(nodes.values()), {}), strict=True))
 
@@ -61,7 +61,7 @@ class Pass:
             with stack.tracing():
                 results = {name: as_blob(x) for name, x in _results(step, values).items()}
         for x in results.values():
-            if x.held.size > MOST_ELEMENTS or x.held.ndim > MOST_AXES:
+            if x.held.size > MAX_ELEMENTS or x.held.ndim > MAX_AXES:
                 raise ShapeError(f"A result of shape {x.shape} is past the limit.")
         values |= results
         return [stack.real(x.held) for x in results.values()]

@@ -8,6 +8,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from distnet import functions as F
+from distnet.core.checks import require
+from distnet.core.context import context, using
+from distnet.core.tensor import Tensor, tensor
 from distnet.errors import Refused
 from distnet.formats.dry_run import dry_run, placeholder
 from distnet.formats.imported import Blob, ImportedModel, fits
@@ -20,9 +23,6 @@ from distnet.formats.onnx.reading.stacking import Stack
 from distnet.formats.onnx.reading.state import state_of
 from distnet.graph.node import Array, ShapeError
 from distnet.nn import Module
-from distnet.tensor.checks import require
-from distnet.tensor.context import context, using
-from distnet.tensor.tensor import Tensor, tensor
 
 
 class Layer(Module):

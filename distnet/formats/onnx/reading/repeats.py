@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from distnet.core.custom import Backward, custom_gradient
+from distnet.core.storage import Storage
+from distnet.core.tensor import Tensor
 from distnet.formats.axes import Axis, axis_in_input, axis_in_result, stored_along
 from distnet.graph.node import Node, ancestors
-from distnet.tensor.custom import Backward, custom_gradient
-from distnet.tensor.storage import Storage
-from distnet.tensor.tensor import Tensor
 
 
 class Repeat(NamedTuple):

@@ -11,6 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from distnet.core.checks import add_check
+from distnet.core.tensor import Tensor
+from distnet.core.trace import Trace, active_trace, tracing
 from distnet.graph.attention import Attention
 from distnet.graph.convolution import Convolution, InputGradient
 from distnet.graph.custom import CustomGradient
@@ -31,9 +34,6 @@ from distnet.graph.node import Node, Shape, ShapeError, ancestors, input_node
 from distnet.graph.pointwise import Cast, Map, StopGradient
 from distnet.graph.reduction import ArgMax, Reduce
 from distnet.graph.windows import Unfold
-from distnet.tensor.checks import add_check
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.trace import Trace, active_trace, tracing
 
 
 class Stack:

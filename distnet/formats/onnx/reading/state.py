@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from distnet.core.variable import Parameter, Variable
 from distnet.errors import Refused
 from distnet.formats.imported import Blob
 from distnet.formats.onnx.names import Names
-from distnet.formats.onnx.operators.table import MOST_CONSTANT_ELEMENTS, Form
+from distnet.formats.onnx.operators.table import MAX_CONSTANT_ELEMENTS, Form
 from distnet.formats.onnx.reading.buffers import hides_scores, looks_like_buffer
 from distnet.formats.onnx.reading.network import Network, Step
 from distnet.graph.node import Array
-from distnet.tensor.variable import Parameter, Variable
 
 WEIGHTS = (Form.WEIGHT, Form.FILTERS)
 # What only these operators read is a mask, a threshold or an exponent.
@@ -90,10 +90,10 @@ def _untangled(network: Network) -> tuple[list[Step], dict[str, Array]]:
                     arrays[inputs[position]] = arrays[name]
                     copied += arrays[name].size
             steps.append(replace(step, inputs=tuple(inputs)))
-    if copied > MOST_CONSTANT_ELEMENTS:
+    if copied > MAX_CONSTANT_ELEMENTS:
         raise Refused(
             f"{network.path} asks for copies of {copied:,} of its own numbers. The limit is "
-            f"{MOST_CONSTANT_ELEMENTS:,}."
+            f"{MAX_CONSTANT_ELEMENTS:,}."
         )
     return steps, arrays
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distnet.core.storage import Stored
+from distnet.core.variable import Parameter, Variable
 from distnet.graph.evaluation import evaluate
 from distnet.graph.movement import Reshape
 from distnet.graph.node import Array, Node, Shape
 from distnet.graph.pointwise import Map
-from distnet.tensor.storage import Stored
-from distnet.tensor.variable import Parameter, Variable
 
 INPUT = "input"
 Order = tuple[int, ...]

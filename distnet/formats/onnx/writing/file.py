@@ -17,6 +17,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from distnet.atomic import replacing
+from distnet.core.context import using
+from distnet.core.tensor import Tensor, tensor
 from distnet.data.description import Description
 from distnet.errors import Refused
 from distnet.formats.dry_run import dry_run, placeholder
@@ -26,8 +28,6 @@ from distnet.formats.onnx.writing.translation import OUTPUT, Translation, transl
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Node, Shape, ShapeError, ancestors
 from distnet.nn import Module
-from distnet.tensor.context import using
-from distnet.tensor.tensor import Tensor, tensor
 
 # The first with LayerNormalization. Runtimes have read it since 2022.
 OPSET, IR_VERSION = 17, 8

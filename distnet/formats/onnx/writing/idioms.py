@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distnet import functions as F
+from distnet.core.context import using
+from distnet.core.tensor import Tensor
+from distnet.core.trace import Trace, tracing
 from distnet.formats.onnx.writing.builder import Builder, Value, channels_first, plain, unreshaped
 from distnet.graph.custom import CustomGradient
 from distnet.graph.dtypes import DType
 from distnet.graph.generators import Constant
 from distnet.graph.node import Node, Shape, input_node
 from distnet.nn import ReLU6
-from distnet.tensor.context import using
-from distnet.tensor.tensor import Tensor
-from distnet.tensor.trace import Trace, tracing
 
 # In a trace, each of these numbers stands for whichever is in its place in the model.
 SETTINGS = {"epsilon": 3 / 2**20, "alpha": 5 / 2**20, "min": 7 / 2**20, "max": 9 / 2**20}

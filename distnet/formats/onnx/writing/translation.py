@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from distnet.core.storage import Stored
+from distnet.core.variable import Variable
 from distnet.formats.onnx.names import Names
-from distnet.formats.onnx.writing import movement, pointwise, products, reductions
+from distnet.formats.onnx.writing import linear, movement, pointwise, reductions
 from distnet.formats.onnx.writing.builder import INPUT, Builder, Value, Written, channels_first
 from distnet.formats.onnx.writing.idioms import write_idiom
 from distnet.graph.attention import Attention
@@ -20,25 +22,23 @@ from distnet.graph.node import Array, Node, Op, ancestors, scoped
 from distnet.graph.pointwise import Cast, Map
 from distnet.graph.reduction import ArgMax, Reduce
 from distnet.graph.windows import Unfold
-from distnet.tensor.storage import Stored
-from distnet.tensor.variable import Variable
 
 OUTPUT = "output"
 
 # A rule gives the written value, or another node to write in its place.
 RULES: dict[type[Op], Callable[[Builder, Node, Any], Value | Node]] = {
     ArgMax: reductions.write_argmax,
-    Attention: products.write_attention,
+    Attention: linear.write_attention,
     Broadcast: movement.write_broadcast,
     Cast: pointwise.write_cast,
     Concatenate: movement.write_concatenate,
     Constant: movement.write_constant,
-    Convolution: products.write_convolution,
+    Convolution: linear.write_convolution,
     Gather: movement.write_gather,
-    InputGradient: products.write_convolution,
+    InputGradient: linear.write_convolution,
     Iota: movement.write_iota,
     Map: pointwise.write_map,
-    Matmul: products.write_matmul,
+    Matmul: linear.write_matmul,
     Pad: movement.write_pad,
     Reduce: reductions.write_reduce,
     Reshape: movement.write_reshape,
@@ -49,7 +49,7 @@ RULES: dict[type[Op], Callable[[Builder, Node, Any], Value | Node]] = {
 }
 
 # These write several nodes as one, which leaves the earlier ones unused.
-FUSIONS = (write_idiom, products.write_biased, reductions.write_mean)
+FUSIONS = (write_idiom, linear.write_biased, reductions.write_mean)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,205 @@
+"""Digests of what a user's model computes, which show whether saved weights still belong to it.
+
+The traced graph decides, so comments, names and the file's place do not matter. Another distnet
+or another number of ranks may trace the same code differently, and another host may round a table
+of constants differently. There, a difference counts only if the user's code has changed too.
+"""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import hashlib
+import importlib.util
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from distnet.comm.discovery import announced_size
+from distnet.config.loading import PACKAGE
+from distnet.config.model_section import file_of
+from distnet.config.user_model import module_name
+from distnet.core import trees
+from distnet.core.context import using
+from distnet.core.storage import Stored
+from distnet.core.tensor import Tensor
+from distnet.core.trace import Trace, tracing
+from distnet.formats.dry_run import placeholder
+from distnet.formats.imported import ImportedModel
+from distnet.formats.networks import declared_input, is_network
+from distnet.graph.custom import CustomGradient
+from distnet.graph.loop import Body
+from distnet.graph.node import Node, Placeholder, Shape, ancestors, input_node
+from distnet.nn import Module
+from distnet.optim.multipliers import multiplied
+
+Mode = Literal["evaluation", "training"]
+Fingerprint = Mapping[str, str]
+"""Digests of the ``tracer``, the ``code``, and each mode's graph and constants. It is empty for a
+model of the zoo, which its name and options determine, and for one saved by distnet 0.1."""
+
+
+TRACING_PACKAGES = "formats", "functions", "graph", "models", "nn", "core"
+SAMPLES = 2
+
+
+def fingerprint(
+    model: Module,
+    shape: Shape,
+    name: str | None,
+    modes: Iterable[Mode] = ("evaluation", "training"),
+) -> Fingerprint:
+    """The fingerprint of ``model``, one of whose inputs has ``shape``.
+
+    Args:
+        name: The config's ``model.name``, or None for a model given in Python.
+        modes: The graphs to trace.
+    """
+    file = file_of(name) if name else None
+    if name and not file:
+        return {}
+    digests = {"tracer": _digest(_own_code(), announced_size()), "code": _users_code(model, file)}
+    for mode in modes:
+        # A model that only takes its run's batch size is known by its code alone. A real mistake
+        # comes up again when the step is traced, with a better message.
+        with suppress(Exception):
+            digests[mode], digests[f"{mode} constants"] = _graph(model, shape, mode)
+    return digests
+
+
+def has_changed(before: Fingerprint, now: Fingerprint, mode: Mode) -> bool:
+    """Whether a model computes something else in ``mode`` than it did ``before``."""
+    if not before or not now:
+        return False
+    differing = {key for key in {*before, *now} if before.get(key) != now.get(key)}
+    if "code" in differing:
+        is_traced = mode in before and mode in now
+        return not is_traced or not differing.isdisjoint([mode, f"{mode} constants"])
+    return mode in differing and "tracer" not in differing
+
+
+def _graph(model: Module, shape: Shape, mode: Mode) -> tuple[str, str]:
+    """Digests of the operations, with variables by their names, and of the arrays of constants."""
+    names = {variable.memory: name for name, variable in model.variables().items()}
+    imported = [x for x in model.modules().values() if isinstance(x, ImportedModel)]
+    samples = max([SAMPLES, *(declared_input(x)[0] for x in imported)])
+    settings = using(training=mode == "training", placement=None, precision="fp32", seed=0)
+    with tracing(Trace(eager=False)) as trace, settings:
+        outputs = trees.leaves(model(placeholder((samples, *shape))))
+        results = {f"output {i}": x.node for i, x in enumerate(outputs) if isinstance(x, Tensor)}
+        trace.settle_averages()
+        results |= {names[x]: value for x, value in trace.assignments.items() if x in names}
+        nodes = ancestors(results.values()) if mode == "training" else []
+        rules = {x: _custom_gradients(x) for x in nodes if isinstance(x.op, CustomGradient)}
+
+    digests: dict[Node, str] = {}
+    constants = []
+    for node in ancestors([*results.values(), *(x for rule in rules.values() for x in rule)]):
+        if not isinstance(node.op, Stored):
+            operation = _described(node.op)
+        elif not (operation := names.get(node.op.storage)):
+            constants.append(_digest(node.op.storage.read().tobytes()))
+        sources = [digests[source] for source in node.inputs]
+        digests[node] = _digest(operation, node.shape, node.dtype.name, sources)
+    ends = sorted((key, digests[node]) for key, node in results.items())
+    gradients = sorted((digests[node], [digests[x] for x in rule]) for node, rule in rules.items())
+    parameters = model.parameters() if mode == "training" else {}
+    trained = {
+        name: multiplied({"lr": 1, "weight_decay": 1}, parameters[name])
+        for name in sorted(parameters)
+    }
+    return _digest(ends, gradients, trained), _digest(sorted(constants))
+
+
+def _custom_gradients(node: Node) -> list[Node]:
+    return [x for x in node.op.gradient(node, input_node(node.shape, node.dtype)) if x is not None]
+
+
+def _described(value: Any) -> Any:
+    """An operation or one of its settings, as plain values that are the same in every process."""
+    if isinstance(value, Placeholder):
+        return "Input"
+    if isinstance(value, Body):
+        nodes = [*value.arguments, *ancestors(value.results, set(value.arguments))]
+        numbers = {node: number for number, node in enumerate(nodes)}
+        inner = nodes[len(value.arguments) :]
+        steps = [(_described(node.op), [numbers[x] for x in node.inputs]) for node in inner]
+        return steps, [numbers[node] for node in value.results]
+    if dataclasses.is_dataclass(value):
+        settings = (getattr(value, field.name) for field in dataclasses.fields(value))
+        return type(value).__name__, *map(_described, settings)
+    if isinstance(value, tuple | list):
+        return [_described(part) for part in value]
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, int | float | np.number):
+        return f"{value:.10g}"
+    return value if isinstance(value, str | range) else None
+
+
+@functools.cache
+def _own_code() -> str:
+    files = sorted(x for package in TRACING_PACKAGES for x in (PACKAGE / package).rglob("*.py"))
+    return _digest(*(file.read_bytes() for file in files))
+
+
+def _users_code(model: Module, file: Path | None) -> str:
+    """A digest of the model's file, those of its classes, and the user's files that they import."""
+    if file and is_network(file):
+        with file.open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
+    pending = {type(part).__module__ for part in model.modules().values()}
+    pending |= {module_name(file)} if file else set()
+    seen, digests = set(pending), []
+    while pending:
+        module = sys.modules.get(pending.pop())
+        path = Path(getattr(module, "__file__", None) or "")
+        if module is None or path.suffix != ".py" or (path != file and _is_installed(path)):
+            continue
+        # A script may have been edited or removed since it was started.
+        with suppress(OSError, SyntaxError):
+            tree = ast.parse(path.read_bytes())
+            found = set(_imported(tree, module.__package__)) - seen
+            pending, seen = pending | found, seen | found
+            digests.append(_digest(_without_docstrings(tree)))
+    return _digest(sorted(digests))
+
+
+def _is_installed(path: Path) -> bool:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return path.is_relative_to(PACKAGE) or any(map(path.is_relative_to, folders))
+
+
+def _imported(tree: ast.AST, package: str | None) -> Iterator[str]:
+    """The names of the modules that ``tree`` may import."""
+    for statement in ast.walk(tree):
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom) and (package or not statement.level):
+            relative = "." * statement.level + (statement.module or "")
+            parent = importlib.util.resolve_name(relative, package)
+            yield from (parent, *(f"{parent}.{alias.name}" for alias in statement.names))
+
+
+def _without_docstrings(tree: ast.AST) -> str:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
+            node
+        ):
+            del node.body[0]
+    return ast.unparse(tree)
+
+
+def _digest(*parts: object) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else repr(part).encode())
+    return digest.hexdigest()[:16]

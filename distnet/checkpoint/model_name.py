@@ -1,0 +1,17 @@
+"""The checksum by which a model's file is known again: on another rank or path."""
+
+from __future__ import annotations
+
+import zlib
+from pathlib import Path
+
+from distnet.config.model_section import Model, file_of
+
+
+def model_name(model: Model | None) -> str:
+    """``model.name``, with a file's checksum in place of its folder."""
+    if model is None:
+        return "a model given in Python"
+    if (file := file_of(model.name)) is None:
+        return model.name
+    return f"{Path(model.name).name} with checksum {zlib.crc32(file.read_bytes()):08x}"

@@ -1,0 +1,153 @@
+"""Starting a model from weights that exist already, wherever they are."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from distnet.config.model_section import Model
+from distnet.data.samples import Samples
+from distnet.errors import Refused
+from distnet.formats import hub
+from distnet.formats.imported import ImportedModel
+from distnet.formats.pickles import refuse_pickle
+from distnet.formats.weights import read_weights, write_weights
+from distnet.graph.node import Shape
+from distnet.nn import Module
+from distnet.runs.folder import RunFolder, read_object
+from distnet.runs.storage.copies import local_copy, name_in
+from distnet.urls import FILE_URL, is_url
+
+CAFFE_SUFFIXES = (".caffemodel", ".caffemodel.h5")
+SUFFIXES = (".safetensors", *CAFFE_SUFFIXES)
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """What loading has to tell, such as that the head is new, and the inputs that were expected."""
+
+    notes: list[str] = field(default_factory=list)
+    mean: tuple[float, ...] | None = None
+    """For each channel of pixels from 0 to 1, if the repository states it."""
+    std: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Found:
+    """Weights in a local file."""
+
+    path: Path
+    card: hub.Card | None = None
+    notes: tuple[str, ...] = ()
+
+
+def start_from(model: Module, section: Model, shape: Shape | None = None) -> Pretrained:
+    """Load ``model.weights``, if the section has any. Give ``shape``, as for `load_weights`."""
+    if section.weights is None:
+        return Pretrained()
+    return load_weights(model, section.weights, shape=shape)
+
+
+def match_colours(model: Module, inputs: Samples, shape: Shape) -> list[str]:
+    """Adapt Caffe's weights if ``inputs`` are colour pictures, and give notes. Arrays need nothing.
+
+    Args:
+        shape: One input of the model.
+    """
+    if not (isinstance(model, ImportedModel) and model.takes_blue_first and shape[-1:] == (3,)):
+        return []
+    from distnet.data.files.kinds import IMAGES
+    from distnet.formats.caffe.colours import put_red_first
+
+    if not inputs.place(0).lower().endswith(IMAGES):
+        return []
+    put_red_first(model, shape)
+    return ["Caffe's weights expect blue first, and are reordered for pictures with red first."]
+
+
+def load_weights(
+    model: Module, source: str | os.PathLike[str], *, shape: Shape | None = None
+) -> Pretrained:
+    """Set the variables of ``model`` from ``source``, or raise `Refused` and change nothing.
+
+    ``source`` is a safetensors file of distnet's or PyTorch's, a run's folder, the URL of either,
+    ``hf:REPO`` or a .caffemodel. A last layer with another number of outputs keeps its values.
+    ``shape`` is that of one input. It finds the dense layers that read flattened maps, whose
+    columns PyTorch holds in another order.
+
+    >>> load_weights(models.resnet18((224, 224, 3), 10), "hf:timm/resnet18.a1_in1k").notes
+    """
+    source = os.fspath(source)
+    found = find_weights(source)
+    if found.path.name.lower().endswith(CAFFE_SUFFIXES):
+        from distnet.formats import caffe
+
+        return Pretrained(list(caffe.load_weights(model, found.path)))
+    notes = [*found.notes, *read_weights(model, found.path, shape, name=source, new_head=True)]
+    stated = found.card.pretrained_cfg if found.card else None
+    return Pretrained(notes, stated.mean, stated.std) if stated else Pretrained(notes)
+
+
+def save_weights(
+    model: Module,
+    path: str | os.PathLike[str],
+    *,
+    pytorch: bool = False,
+    shape: Shape | None = None,
+) -> None:
+    """Write the variables of ``model`` as safetensors; with ``pytorch``, as a PyTorch state dict.
+
+    ``shape`` is as for `load_weights`.
+    """
+    write_weights(model, Path(path), shape, {}, pytorch=pytorch)
+
+
+def find_weights(source: str, *, refresh: bool = False) -> Found:
+    """The file that ``source`` stands for, downloaded if need be. ``refresh`` asks the Hub anew."""
+    if hub.is_hub(source):
+        repository = hub.download(source, refresh=refresh)
+        return Found(repository.weights, repository.card)
+    source = source.removeprefix(FILE_URL)
+    if is_url(source):
+        name = name_in(source)
+        refuse_pickle(name)
+        is_file = name.lower().endswith(SUFFIXES)
+        return Found(local_copy(source if is_file else f"{source.rstrip('/')}/{hub.WEIGHTS}"))
+    path = Path(source).expanduser()
+    if not path.is_dir():
+        refuse_pickle(source)
+        if not path.exists():
+            raise Refused(
+                f"{source} does not exist. Weights are a .safetensors or .caffemodel file, a run's "
+                "folder, or hf:REPO."
+            )
+        return Found(path)
+    if copied := hub.copied_repository(path):
+        return Found(copied.weights, copied.card)
+    return model_in(RunFolder(path), source, best=False)
+
+
+def model_in(folder: RunFolder, run: str, *, best: bool) -> Found:
+    """The model of a ``run`` whose files are in a local folder."""
+    present = [file.name for file in (folder.model_path, folder.best_path) if file.exists()]
+    name, notes = choose_model(run, present, read_object(folder.summary_path), best=best)
+    return Found(folder.path / name, notes=notes)
+
+
+def choose_model(
+    run: str, present: list[str], summary: dict[str, object], *, best: bool
+) -> tuple[str, tuple[str, ...]]:
+    """Which of the files ``present`` in a run's folder holds its model, and notes on that."""
+    folder = RunFolder("")
+    final_name, best_name = folder.model_path.name, folder.best_path.name
+    # A run that has been given more steps still holds the final model of its earlier end.
+    is_final = summary.get("state") == "finished" or best_name not in present
+    if not best and is_final and final_name in present:
+        return final_name, ()
+    if best_name in present:
+        return best_name, () if best else (f"{run} has not finished: using its {best_name}.",)
+    if final_name in present:
+        raise Refused(f"{run} has no {best_name}, only its final model.")
+    raise Refused(
+        f"{run} has no {final_name} or {best_name}. Give the out of a run that has come as far "
+        "as its first evaluation."
+    )

@@ -1,0 +1,60 @@
+"""What a run has achieved, apart from its variables. A checkpoint holds it too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Evaluated = Mapping[str, Any]
+"""The ``step`` of an evaluation, and its scores."""
+
+# The scores of which less is better.
+ERRORS = "val_loss", "val_mae", "val_rmse"
+BROKEN_SAMPLE_ADVICE = "Once that sample is mended, the same command goes on from there."
+"""Ends the error of a run that has stopped at a broken sample. The next job looks for it."""
+
+
+@dataclass
+class TrainState:
+    step: int = 0
+    train_seconds: float = 0.0
+    last: Evaluated | None = None
+    best: Evaluated | None = None
+    evaluations_since_best: int = 0
+
+    @property
+    def is_evaluated(self) -> bool:
+        """Whether the present step has had an evaluation."""
+        return self.last is not None and self.last["step"] == self.step
+
+    def note(self, evaluated: Evaluated, best_by: str) -> None:
+        self.last = evaluated
+        if is_better(evaluated, self.best, best_by):
+            self.best, self.evaluations_since_best = evaluated, 0
+        elif evaluated["val_samples"]:
+            self.evaluations_since_best += 1
+
+    def is_out_of_patience(self, early_stopping: int | None) -> bool:
+        return early_stopping is not None and self.evaluations_since_best >= early_stopping
+
+    def includes(self, line: Mapping[str, Any]) -> bool:
+        """Whether a line of metrics was written on the way here, and so does not come again."""
+        if line["step"] == self.step and "val_loss" in line:
+            return self.is_evaluated
+        return line["step"] <= self.step
+
+
+def is_better(evaluated: Evaluated, other: Evaluated | None, best_by: str) -> bool:
+    """Whether ``evaluated`` has scores, and they beat those of ``other``."""
+
+    def merit(scores: Evaluated) -> tuple[float, float]:
+        score = scores.get(best_by)
+        if score is None or math.isnan(score):
+            return -math.inf, -scores["val_loss"]
+        is_error = best_by.partition("/")[0] in ERRORS
+        return -score if is_error else score, -scores["val_loss"]
+
+    has_scores = math.isfinite(evaluated["val_loss"])
+    return has_scores and (other is None or merit(evaluated) > merit(other))

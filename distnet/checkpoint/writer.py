@@ -1,0 +1,149 @@
+"""Writes checkpoints on a thread, and publishes each once all ranks have vouched for it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Container, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from distnet import comm
+from distnet.checkpoint.state import Snapshot, State, checksum, first_not_finite, snapshot
+from distnet.checkpoint.store import Store
+from distnet.errors import Failed
+from distnet.formats.checkpoint import Checkpoint
+from distnet.runs.logs import logger
+
+
+class Writer:
+    """A save has two stages, each of which runs on the thread while training goes on.
+
+    `begin` copies the state, sums each rank's weights and writes a hidden file. When that
+    `has_ended`, `publish` compares the sums and makes the file visible. All ranks call the
+    methods at the same points, and a fault on any of them raises `Failed` on all.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        state: State,
+        ranks: comm.Communicator,
+        keep: int,
+        flush: Callable[[], None] = lambda: None,
+    ) -> None:
+        """``flush`` puts on the disk whatever has to be there before a checkpoint is visible."""
+        self._flush = flush
+        self._store = store
+        self._state = state
+        self._ranks = ranks
+        self._keep = keep
+        self.thread = ThreadPoolExecutor(1, "distnet-writer")
+        self.unpublished: int | None = None
+        """The step of the checkpoint that has been begun and not yet published."""
+        self._stage: Future[str | None] | None = None
+        self.protected: Container[int] = ()
+        """The steps whose checkpoints stay, however many newer ones there are."""
+        self.elapsed_seconds = self.processor_seconds = 0.0
+        """What the thread has spent on all saves so far."""
+
+    def begin(
+        self,
+        step: int,
+        details: Mapping[str, Any],
+        weights: Snapshot | None = None,
+        extra: State | None = None,
+    ) -> None:
+        """Start to save the state and ``extra``. ``weights`` is a snapshot that is at hand."""
+        self.wait()
+        snapshots = {"model": weights or snapshot(self._state["model"])}
+        if self._ranks.rank == 0:
+            state = {**self._state, **(extra or {})}
+            snapshots |= {group: snapshot(state[group]) for group in state if group != "model"}
+        self.unpublished = step
+        self._stage = self.thread.submit(self._timed, self._write, step, snapshots, details)
+
+    def has_ended(self) -> bool:
+        """Whether a stage was under way, and has now ended on all ranks. This does not wait."""
+        return self._stage is not None and all(self._ranks.all_gather_objects(self._stage.done()))
+
+    def publish(self, approve: Callable[[], bool] = lambda: True, *, prune: bool = True) -> None:
+        """Start to publish what was begun, if ``approve``, which rank 0's thread calls, agrees."""
+        step = self.unpublished
+        assert step is not None, "begin comes first"
+        sums = self._ranks.all_gather_objects(self.wait())
+        if strays := [str(rank) for rank, found in enumerate(sums) if found != sums[0]]:
+            raise Failed(
+                f"The replicas have drifted apart: at step {step}, the weights of rank "
+                f"{', '.join(strays)} differ from those of rank 0, so they are not saved. Look "
+                "for a variable that the model sets from its own rank's samples, or for faulty "
+                "hardware."
+            )
+        self.unpublished = None
+        self._stage = self.thread.submit(self._timed, self._publish, step, approve, prune)
+
+    def wait(self) -> str | None:
+        """Wait for the stage that is under way, and give its result."""
+        stage, self._stage = self._stage, None
+        if stage is None:
+            return None
+        with comm.busy("saving"):
+            wait([stage])
+        with self._ranks.agreed():
+            result = stage.result()
+        return result
+
+    def close(self) -> None:
+        """End the thread, and drop a checkpoint that was not published."""
+        with comm.busy("saving"):
+            self.thread.shutdown()
+        if self._ranks.rank == 0 and self.unpublished is not None:
+            with suppress(OSError):
+                self._store.discard(self.unpublished)
+
+    def _timed(self, stage: Callable[..., str | None], *arguments: Any) -> str | None:
+        elapsed, processor = time.perf_counter(), time.thread_time()
+        result = stage(*arguments)
+        self.elapsed_seconds += time.perf_counter() - elapsed
+        self.processor_seconds += time.thread_time() - processor
+        return result
+
+    def _write(self, step: int, snapshots: dict[str, Snapshot], details: Mapping[str, Any]) -> str:
+        arrays = {group: arrival() for group, arrival in snapshots.items()}
+        for group, members in arrays.items():
+            if name := first_not_finite(members):
+                raise Failed(
+                    f"Training diverged: the {group}'s {name} is not finite at step {step}. "
+                    "This state is not saved."
+                )
+        if self._ranks.rank == 0:
+            with self._reporting_faults(step):
+                self._store.write(Checkpoint(step, arrays, details))
+        return checksum(arrays["model"]) if self._ranks.size > 1 else ""
+
+    def _publish(self, step: int, approve: Callable[[], bool], prune: bool) -> None:
+        if self._ranks.rank != 0:
+            return
+        with self._reporting_faults(step):
+            if not approve():
+                self._store.discard(step)
+                return
+            self._flush()
+            self._store.publish(step)
+            logger.debug(f"Saved {self._store.name_of(step)}.")
+            if prune:
+                self._store.prune(step, self._keep, self.protected)
+
+    @contextmanager
+    def _reporting_faults(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, Failed) as error:
+            with suppress(OSError):
+                self._store.discard(step)
+            if isinstance(error, Failed):
+                raise
+            raise Failed(
+                f"Cannot save {self._store.name_of(step)}: {error.strerror}. Earlier checkpoints "
+                "are unharmed: once the folder can be written, the same command goes on from them."
+            ) from error

@@ -1,0 +1,201 @@
+"""The ``data`` section of a config."""
+
+import functools
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Interval
+from pydantic_core import to_jsonable_python
+
+from distnet.backends.affinity import core_share
+from distnet.comm.lifetime import core_sharers
+from distnet.config.components import (
+    Component,
+    Factory,
+    name_and_options,
+    read_component,
+    read_options,
+    registered,
+)
+from distnet.config.names import Key, find
+from distnet.config.quantities import SizeOrAuto
+from distnet.config.section import Section
+from distnet.config.validation import Validator
+from distnet.data import AUGMENTATIONS, SOURCES, Dataset
+from distnet.data.description import VERSION, Description, Target
+from distnet.data.history import History
+from distnet.data.stalls import unless_stalled
+from distnet.spelling import nearest
+from distnet.urls import is_url
+
+KEY = ("data",)
+FILES, OBJECT = "files", "object"
+"""The names of data that is at a path, and of data that the caller has."""
+# Text under these keys is a file or a folder.
+PLACES = "path", "val", "mean", "std"
+# Except under path, a fraction in quotes or a percentage is not a file's name.
+NUMBER = re.compile(r"(-?\d*\.\d+|-?\d+(?=\s*%))\s*(%)?")
+MAX_DEFAULT_WORKERS = 32
+
+Length = Annotated[int, Ge(1)]
+
+
+class Feeding(Section):
+    """The settings that any data set has, beside its own."""
+
+    mean: float | tuple[float, ...] | str | None = None
+    """A number, one for each channel, or a file with a whole sample. By default, the data's."""
+    std: float | tuple[float, ...] | str | None = None
+    """As ``mean``. Inputs reach the model as ``(input - mean) / std``."""
+    balance: bool = False
+    """Draw rare classes as often as common ones."""
+    patch: Length | tuple[Length, ...] | None = None
+    """Train on random windows of this size, and evaluate through a sliding one."""
+    foreground: Annotated[float, Interval(ge=0, le=1)] = 0.5
+    """The share of patches that are centred on a place whose class is not 0."""
+    memory: SizeOrAuto = None
+    """Larger data is streamed, not kept on the device. With auto, a quarter of what is free."""
+    workers: Length | None = None
+    """Threads that read and decode, on each rank. By default two for each core, up to 32."""
+
+    def worker_count(self) -> int:
+        # A thread often waits for the disk or the GIL, which would leave its core idle.
+        own_cores = core_share(core_sharers())
+        return self.workers or min(MAX_DEFAULT_WORKERS, 2 * own_cores)
+
+
+@dataclass(frozen=True)
+class Data(Component):
+    """A data set, and the augmentations to apply to its training samples, in order."""
+
+    augment: tuple[Component, ...] = ()
+    feeding: Feeding = field(default_factory=Feeding)
+
+    def read(self, history: History, known: Description | None = None) -> Dataset:
+        """Read the data for a run with this ``history``, or to score the model of ``known``."""
+        if self.name in (FILES, OBJECT):
+            return self.build(known, history.version, history)
+        # A known data set reads no files, but its model will, by the rules that the run began with.
+        dataset: Dataset = self.build()
+        recipe = {**dataset.description.recipe, "version": history.version}
+        return replace(dataset, description=replace(dataset.description, recipe=recipe))
+
+    def build(self, *positional: Any) -> Dataset:
+        """Open the data set. This raises `Failed` if that stalls."""
+        return unless_stalled(functools.partial(super().build, *positional))
+
+    def as_section(self) -> dict[str, Any]:
+        section = super().as_section()
+        if self.name == FILES:
+            del section["name"]
+        augment = [{step.name: to_jsonable_python(step.options)} for step in self.augment]
+        return {**section, **self.feeding.model_dump(mode="json"), "augment": augment}
+
+    def defaults(self) -> dict[str, Any]:
+        return super().defaults() | Feeding().model_dump(mode="json")
+
+
+def factory_of(data: Any) -> Factory | None:
+    """For a caller's `Dataset`, object of pairs, or tuple of a training and a validation one."""
+
+    def factory(
+        known: Description | None = None,
+        version: int = VERSION,
+        history: History | None = None,
+        /,
+        *,
+        val: float = 0.1,
+        target: Target | None = None,
+        channels: Literal["first", "last", "absent"] | None = None,
+    ) -> Dataset:
+        """The Python object that is given to ``train`` as ``data``."""
+        from distnet.data.files import from_objects
+
+        if isinstance(data, Dataset):
+            return data
+        train, held_out = data if isinstance(data, tuple) and len(data) == 2 else (data, val)
+        options: dict[str, Any] = {"target": target, "channels": channels}
+        return from_objects(
+            train, held_out, **options, known=known, version=version, history=history
+        )
+
+    return None if data is None else factory
+
+
+def read_data(validator: Validator, section: Any, given: Factory | None = None) -> Data:
+    """A known data set or a path, with its options. A ``given`` factory replaces either."""
+    shared = ["augment", *Feeding.model_fields]
+    section = {"name": section} if isinstance(section, str) else section
+    options = validator.settings(KEY, section, ["name", *PLACES, *shared], allow_others=True)
+    options |= {key: _located(validator, key, options[key]) for key in PLACES if key in options}
+    entries = options.pop("augment", None)
+    feeding = {key: options.pop(key) for key in Feeding.model_fields if key in options}
+    if given is not None:
+        # The options of the data set that the section names go with it.
+        is_replaced = options.pop("name", OBJECT) != OBJECT or "path" in options
+        name, factory, options = OBJECT, given, {} if is_replaced else options
+    else:
+        name, factory, options = _source(validator, options)
+    options = read_options(validator, KEY, options, factory, reserved=tuple(shared))
+    if entries in (None, False, "none", "None"):
+        entries = []
+    augment = tuple(
+        _read_augmentation(validator, (*KEY, "augment", index), entry)
+        for index, entry in enumerate(entries if isinstance(entries, list) else [entries])
+    )
+    return Data(name, options, factory, augment, validator.validate(KEY, feeding, Feeding))
+
+
+def _source(validator: Validator, options: dict[str, Any]) -> tuple[str, Factory, dict[str, Any]]:
+    if options.get("path") is not None:
+        if options.pop("name", None) is not None:
+            validator.origins.refuse((*KEY, "path"), "Give data.name or data.path, not both.")
+        from distnet.data.files import from_files
+
+        return FILES, from_files, options
+    options.pop("path", None)
+    if "name" not in options and not any(nearest(key, ["name"]) for key in options):
+        validator.origins.refuse(
+            KEY, "data needs a name or a path, as in data: {name: digits} or data: {path: photos/}."
+        )
+    name, options = name_and_options(validator, KEY, options, None)
+    if name == OBJECT:
+        validator.origins.refuse(
+            (*KEY, "name"), "This run's data was a Python object. Give it again, or set data.path."
+        )
+    if not find(name, SOURCES) and (validator.origins[(*KEY, "name")].folder / name).exists():
+        validator.origins.refuse((*KEY, "name"), f"{name} is a path. Write data: {{path: {name}}}.")
+    name = registered(validator, (*KEY, "name"), name, SOURCES)
+    return name, SOURCES[name], options
+
+
+def _located(validator: Validator, key: str, value: Any) -> Any:
+    """``value`` with absolute paths, so that it holds in any folder."""
+    origin = validator.origins[(*KEY, key)]
+    if isinstance(value, list) and key in ("path", "val"):
+        return [_located(validator, key, str(item)) for item in value]
+    if key == "path" and isinstance(value, int | float | Path):
+        value = origin.text or str(value)
+    if key != "path" and isinstance(value, str) and (number := NUMBER.fullmatch(value)):
+        return float(number[1]) / (100 if number[2] else 1)
+    if not isinstance(value, str) or is_url(value):
+        return value
+    return str(origin.folder / Path(value).expanduser())
+
+
+def _read_augmentation(validator: Validator, key: Key, entry: Any) -> Component:
+    """One of ``flip``, ``{crop: {pad: 4}}`` and ``{name: crop, pad: 4}``."""
+    if isinstance(entry, str) or (isinstance(entry, dict) and find("name", entry)):
+        return read_component(validator, key, entry, AUGMENTATIONS)
+    if not isinstance(entry, dict) or len(entry) != 1:
+        validator.origins.refuse(
+            key,
+            "each entry of data.augment should be one name, alone or with its options, "
+            "as in [{crop: {pad: 4}}, flip].",
+        )
+    [(typed, options)] = entry.items()
+    name = registered(validator, (*key, typed), typed, AUGMENTATIONS)
+    options = read_options(validator, (*key, name), options, AUGMENTATIONS[name])
+    return Component(name, options, AUGMENTATIONS[name])

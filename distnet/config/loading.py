@@ -1,0 +1,217 @@
+"""From a file or mapping, and overrides, to a valid ``Config``."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from distnet.config.components import Factory, read_component
+from distnet.config.data_section import read_data
+from distnet.config.model_section import read_model
+from distnet.config.origins import Origin, Origins
+from distnet.config.overrides import DEFAULT_NAMES, apply_overrides
+from distnet.config.reader import MAX_DEPTH, read_bounded, read_yaml
+from distnet.config.section import Section
+from distnet.config.sections import Config, Train
+from distnet.config.validation import Validator
+from distnet.errors import Refused
+from distnet.formats.networks import is_network
+from distnet.spelling import suggestion
+from distnet.urls import is_url
+
+PACKAGE = Path(__file__).parents[1]
+MAX_VALUES = 1_000_000
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | Config
+
+
+def load_config(
+    source: Source,
+    overrides: Iterable[str] = (),
+    *,
+    model_given: bool = False,
+    data: Factory | None = None,
+) -> Config:
+    """Read and validate a config, or raise ``Refused`` with the file and line of a mistake.
+
+    ``source`` is a path, the name of a shipped config, a mapping, or a network's file, which
+    stands for that network on random data. ``overrides`` are ``key=value`` texts. With
+    ``model_given`` the caller has a model of its own, which takes the place of the ``model``
+    section, and ``Config.model`` is None. ``data`` makes a data set that takes the place of that
+    section's name or path. A ``Config`` is given back as it is, since it holds its overrides.
+    """
+    if isinstance(source, Config):
+        if list(overrides):
+            raise ValueError("A loaded config takes no overrides. Give them to load_config.")
+        return source
+    if isinstance(source, Mapping):
+        name, values, origins = "run", source, Origins(Origin("config", Path.cwd()))
+    elif is_network(path := Path(source)):
+        name, values = path.stem, {"model": {"name": str(path)}}
+        origins = Origins(Origin(str(path), Path.cwd()))
+    else:
+        name, (values, origins) = path.stem, read_file(path)
+    validator = Validator(origins, _homes())
+    values = validator.settings((), _copy(values), Config.model_fields)
+    apply_overrides(values, overrides, origins)
+    values = validator.settings((), values, Config.model_fields)
+
+    is_pooled = False
+    if is_network(origins.source.place) and data is None:
+        from distnet.config import stand_in
+
+        is_pooled = stand_in.fill_in(validator, values, Path(origins.source.place))
+
+    # As text, out escapes the rule that makes other paths relative to their file.
+    out = validator.validate(("out",), values.pop("out", None), str | None)
+    settings = {
+        key: validator.validate((key,), value, Config.model_fields[key].annotation)
+        for key, value in values.items()
+        if key not in DEFAULT_NAMES
+    }
+    out = out or f"runs/{name}"
+    settings["out"] = out if is_url(out) else Path(out).expanduser()
+    train = settings.get("train", Train())
+    settings["train"] = train.model_copy(
+        update={"norm_group": train.norm_group or train.group_size}
+    )
+
+    components = _components(validator, values, model_given, data)
+    if is_pooled and not model_given:
+        components["model"] = stand_in.classifying(components["model"])
+    config = Config(**settings, **components)
+    config._origins = origins
+    _check_together(config)
+    return config
+
+
+def preload(
+    source: Source,
+    overrides: Iterable[str] = (),
+    *,
+    model_given: bool = False,
+    data: Factory | None = None,
+) -> Config | None:
+    """The config, for what has to be known before the ranks meet, or None if it is refused.
+
+    The ranks load a refused config again once they have met, so that it is reported once.
+    """
+    try:
+        return load_config(source, overrides, model_given=model_given, data=data)
+    except Refused:
+        return None
+
+
+def require_data(config: Config) -> None:
+    """Refuse to train on the random data that a network's file stands for."""
+    if is_network(config.source) and config.data.name == "synthetic":
+        raise Refused(
+            f"{config.source} is a network, and training needs a config with data. Write one with "
+            f"model: {{name: {config.source}}} and data: {{path: ...}}, or add data.path=PATH."
+        )
+
+
+def shipped_configs() -> dict[str, Path]:
+    """The configs that come with distnet, by file name: in the wheel, or beside a checkout."""
+    folder = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
+    return {path.name: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def read_file(path: Path) -> tuple[Any, Origins]:
+    """The values in a config's file as they are written, and their lines."""
+    try:
+        name, path = _locate(path)
+        content = read_bounded(path)
+    except OSError as error:
+        raise Refused(f"Cannot read the config {path}: {error.strerror}.") from error
+    # No user keeps data beside the configs that ship, so their paths start from here.
+    source = Origin(name, path.absolute().parent if name == str(path) else Path.cwd())
+    origins = Origins(source)
+    values = read_yaml(content, (), origins, lambda line: replace(source, place=f"{name}:{line}"))
+    return values, origins
+
+
+def _locate(path: Path) -> tuple[str, Path]:
+    """The name that errors give a config, and its file."""
+    if path.exists() and not path.is_dir():
+        return str(path), path
+    shipped = shipped_configs()
+    for name in (str(path).lower(), f"{path}.yaml".lower()):
+        if name in shipped:
+            return name, shipped[name]
+    if path.is_dir():
+        raise Refused(f"{path} is a folder, not a config file.")
+    beside = [str(other) for other in sorted(path.parent.glob("*.y*ml"))]
+    raise Refused(f"The config {path} does not exist. {suggestion(path, [*beside, *shipped])}")
+
+
+def _copy(values: Any) -> Any:
+    """Nested values as dicts and lists that nothing else refers to, so that they can change."""
+    counter = itertools.count()
+
+    def copy(value: Any, depth: int) -> Any:
+        # A mapping from Python can hold itself, or the same list many times over.
+        if depth > MAX_DEPTH or next(counter) > MAX_VALUES:
+            raise Refused(
+                f"The config is nested over {MAX_DEPTH} deep, or has over {MAX_VALUES:,} values. "
+                "Check that no section holds itself."
+            )
+        match value:
+            case Mapping():
+                return {key: copy(item, depth + 1) for key, item in value.items()}
+            case list() | tuple():
+                return [copy(item, depth + 1) for item in value]
+            case _:
+                return value
+
+    return copy(values, 0)
+
+
+def _homes() -> dict[str, str]:
+    """The full key of each setting by its last part, for one that stands in the wrong section."""
+    homes = {"lr": "optimizer.lr", "learning_rate": "optimizer.lr", "augment": "data.augment"}
+    for name, field in Config.model_fields.items():
+        homes[name] = name
+        if isinstance(field.default, Section):
+            homes |= {key: f"{name}.{key}" for key in type(field.default).model_fields}
+    return homes
+
+
+def _components(
+    validator: Validator, values: dict[str, Any], model_given: bool, data: Factory | None
+) -> dict[str, Any]:
+    # The registries bring in the function library, which an earlier mistake need not wait for.
+    from distnet.functions import LOSSES
+    from distnet.models import MODELS
+    from distnet.optim import OPTIMIZERS, SCHEDULES
+
+    registries: dict[str, Any] = {"loss": LOSSES, "optimizer": OPTIMIZERS, "schedule": SCHEDULES}
+    return {
+        "model": None if model_given else read_model(validator, values.get("model"), MODELS),
+        "data": read_data(validator, values.get("data"), data),
+        **{
+            key: read_component(validator, (key,), values.get(key), registry, DEFAULT_NAMES[key])
+            for key, registry in registries.items()
+        },
+    }
+
+
+def _check_together(config: Config) -> None:
+    """Refuse settings that are valid alone, but not with each other."""
+    train = config.train
+    if train.batch_size % train.group_size:
+        divisors = [n for n in range(1, train.batch_size + 1) if train.batch_size % n == 0]
+        nearest = min(divisors, key=lambda divisor: abs(divisor - train.group_size))
+        config.refuse(
+            "train.norm_group",
+            f"train.norm_group ({train.group_size}) should divide train.batch_size "
+            f"({train.batch_size}). The nearest value that does is {nearest}.",
+        )
+    if train.loss_scale and train.loss_scale.initial < train.loss_scale.minimum:
+        config.refuse(
+            "train.loss_scale.initial",
+            f"train.loss_scale.initial ({train.loss_scale.initial:g}) should be at least "
+            f"train.loss_scale.minimum ({train.loss_scale.minimum:g}).",
+        )

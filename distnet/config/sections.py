@@ -1,0 +1,200 @@
+"""The settings of a run, with their types, defaults and meaning."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn
+
+from annotated_types import Ge, Gt, Le, Lt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    InstanceOf,
+    PrivateAttr,
+)
+
+from distnet.backends import DeviceName
+from distnet.config.components import Component
+from distnet.config.data_section import Data
+from distnet.config.model_section import Model
+from distnet.config.origins import Origins
+from distnet.config.quantities import Duration, Interval, Size, SizeOrAuto
+from distnet.config.reader import write_yaml
+from distnet.config.section import Section
+from distnet.core.placement import default_group_size
+from distnet.redaction import redact_values
+
+Count = Annotated[int, Ge(1)]
+Name = Annotated[str, AfterValidator(str.lower)]
+
+
+def _auto_as_none(value: Any) -> Any:
+    return None if str(value).lower() == "auto" else value
+
+
+def _level(value: bool | int) -> int:
+    if value not in range(3):
+        raise ValueError("true, false, 0, 1 or 2")
+    return int(value)
+
+
+class LossScale(Section):
+    """Dynamic loss scaling, which keeps FP16 gradients in range."""
+
+    initial: Annotated[float, Gt(0)] = 2.0**16
+    """The scale at the first step."""
+    growth_interval: Count = 2000
+    """Steps without an overflow after which the scale grows."""
+    growth: Annotated[float, Ge(1)] = 2.0
+    """The factor by which it grows."""
+    backoff: Annotated[float, Gt(0), Lt(1)] = 0.5
+    """The factor by which it shrinks after an overflow."""
+    minimum: Annotated[float, Gt(0)] = 1.0
+    """The scale never falls below this."""
+
+
+class Train(Section):
+    """How long to train, and on what batches."""
+
+    epochs: Count = 10
+    """Passes over the training samples."""
+    steps: Count | None = None
+    """Steps to take. When given, it wins over ``epochs``."""
+    batch_size: Count = 128
+    """Samples in a step, over all ranks."""
+    norm_group: Count | Literal["batch"] | None = None
+    """Samples that share batch-norm statistics.
+
+    It divides the batch, and is by default its smallest divisor from 32 up, or else all of it.
+    """
+    micro_batch: Count | None = None
+    """The most samples that a rank holds at once. The rest of its share accumulates."""
+    exact: bool = False
+    """The same bits on any number of ranks, at some cost in speed."""
+    seed: Annotated[int, Ge(0), Le(2**32 - 1)] = 0
+    """Decides the first weights, the order of samples, augmentation and dropout."""
+    log_every: Count = 10
+    """Steps between lines of metrics."""
+    eval_every: Count | None = 1
+    """Epochs between evaluations. With null, the only one follows the last step."""
+    best_by: str = "auto"
+    """The score that makes a model the best, like val_auroc, or one class's, like val_dice/liver.
+
+    Equal scores are ranked by their loss. With auto, it is the first score of the data's target.
+    """
+    early_stopping: Count | None = None
+    """Finish after this many evaluations in a row that are no better than the best."""
+    time_limit: Duration | None = None
+    """Save and stop once a job has run for this long. A bare number is seconds."""
+    loss_scale: Annotated[LossScale | None, BeforeValidator(_auto_as_none)] = None
+    """With auto or null, on for fp16 only. A section turns it on in any precision."""
+    tta: Annotated[bool | int, AfterValidator(_level)] = 0
+    """The level of test-time augmentation, from 0 (none) to 2. True means 1."""
+    tensorboard: bool = False
+    """Also write the metrics for TensorBoard, in the run's folder."""
+
+    @property
+    def group_size(self) -> int:
+        """``norm_group`` in samples: by default the batch's smallest divisor from 32 up."""
+        if isinstance(self.norm_group, int):
+            return self.norm_group
+        if self.norm_group == "batch":
+            return self.batch_size
+        return default_group_size(self.batch_size)
+
+
+class Checkpoint(Section):
+    """When to save the state of a run."""
+
+    every: Interval = "auto"
+    """A duration, a number of steps, or auto: as often as costs 1% of the time, from every 5 s to
+    every 10 minutes. With null, a run saves only when it stops or finishes."""
+    keep: Count = 3
+    """How many of the latest checkpoints stay. With auto, as many more stay 10 minutes apart."""
+    retry_for: Duration = timedelta(minutes=2)
+    """How long a save to a URL is tried again, before the run fails."""
+
+
+class Engine(Section):
+    """What a back end may use to run the step."""
+
+    cudnn: Literal["auto", "on", "off"] = "auto"
+    """Whether cuDNN runs convolutions. With on, its absence is an error."""
+    blas: Literal["auto", "on", "off"] = "auto"
+    """Whether a BLAS library runs matrix products. With on, its absence is an error."""
+    conv_algorithm: Name | dict[str, Name] = "fastest"
+    """fastest, heuristic, least_memory or an algorithm's name; or one for each layer pattern."""
+    workspace: Size = 2**30
+    """The most scratch memory, in bytes, that one library call may ask for."""
+    deterministic: bool = False
+    """Choose algorithms by shape alone, so that a run repeats bit for bit."""
+    tf32: bool = False
+    """Let fp32 convolutions and matrix products round their operands to TF32."""
+    platform: str | None = None
+    """A part of an OpenCL platform's name. By default, the first platform that has a GPU."""
+
+
+class Comm(Section):
+    """How ranks exchange gradients."""
+
+    overlap: bool = True
+    """Reduce each bucket as soon as backward has finished it."""
+    bucket: SizeOrAuto = None
+    """The bytes of gradient in one all-reduce. With auto, the buckets' sizes differ."""
+    dtype: Literal["auto", "fp16", "fp32"] = "auto"
+    """The type in which gradients travel."""
+    timeout: Duration = timedelta(minutes=5)
+    """How long a rank waits for the others. A bare number is seconds."""
+    interface: str | None = None
+    """The network interface for MPI and NCCL, like eth0. By default $DISTNET_INTERFACE, if set."""
+    share_gpus: bool = False
+    """Allow more ranks than GPUs, for testing."""
+
+
+class Config(Section):
+    """Everything that describes a run. ``load_config`` makes one."""
+
+    model: InstanceOf[Model] | None
+    """Built with the input's shape and the number of classes. None if the caller has a model."""
+    data: InstanceOf[Data]
+    """Built with no arguments. Each entry of its ``augment`` is built with the images."""
+    loss: InstanceOf[Component]
+    """Built with outputs and labels. If it is not given, the data's target decides."""
+    optimizer: InstanceOf[Component]
+    """Built with the named parameters and the schedule."""
+    schedule: InstanceOf[Component]
+    """Built with the total number of steps."""
+    train: Train = Train.model_construct()
+    checkpoint: Checkpoint = Checkpoint.model_construct()
+    device: DeviceName = "auto"
+    """With auto, CUDA if there is an NVIDIA GPU, and else the CPU."""
+    precision: Literal["auto", "fp16", "bf16", "fp32"] = "auto"
+    """With auto, fp16 on CUDA and fp32 elsewhere."""
+    engine: Engine = Engine.model_construct()
+    comm: Comm = Comm.model_construct()
+    out: Path | str
+    """The run's folder or fsspec URL: by default runs/ and the config's name."""
+
+    _origins: Origins = PrivateAttr()
+
+    def __eq__(self, other: object) -> bool:
+        """Configs with the same settings are equal, wherever those were written."""
+        return isinstance(other, Config) and dict(self) == dict(other)
+
+    @property
+    def source(self) -> str:
+        """The config's file, as errors name it."""
+        return self._origins.source.place
+
+    def refuse(self, key: str, message: str) -> NoReturn:
+        """Raise ``Refused`` with the file and line of a dotted ``key``, which it also names."""
+        named = message if key in message else f"{key}: {message}"
+        self._origins.refuse(tuple(key.split(".")), named)
+
+    def as_yaml(self) -> str:
+        """Every setting, defaults included, as text that loads back, but for URLs' credentials."""
+        return write_yaml(self.as_sections())
+
+    def as_sections(self) -> dict[str, Any]:
+        """Every setting, defaults included, in JSON's types and without URLs' credentials."""
+        components = {name: v.as_section() for name, v in self if isinstance(v, Component)}
+        return redact_values(components | self.model_dump(mode="json", exclude=set(components)))

@@ -1,0 +1,109 @@
+"""Processes that decode images for the reading threads.
+
+The threads of one process reach about a thousand images a second, on any number of cores: they
+take turns at the interpreter's lock many times for each image, and at the process's page tables.
+"""
+
+import mmap
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from distnet.data.files.images.fitting import Fitting
+from distnet.data.samples import RUN_BYTES, BadSample
+from distnet.graph.node import Array
+
+# A thread decodes this many by itself, in about the time that a process takes to start.
+WORTH_A_PROCESS = 64
+DECODED, NOT_DECODED = b"1", b"0"
+SETTINGS = {
+    # Otherwise the C library hands each image's memory back, and the next one faults it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**25),
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+class Decoders(threading.local):
+    """A process for each reading thread that takes many images. It ends with its thread."""
+
+    def __init__(self) -> None:
+        self._asked = 0
+        self._decoder: _Decoder | None = None
+
+    def decode(self, paths: Sequence[str], fitting: Fitting, out: Array) -> bool:
+        """Decode local files into ``out``, or leave them and their errors to the caller."""
+        # Larger images spend so long in Pillow's own code that threads do as well.
+        if out.nbytes > RUN_BYTES or threading.current_thread() is threading.main_thread():
+            return False
+        self._asked += len(paths)
+        try:
+            if self._decoder is None and self._asked >= WORTH_A_PROCESS:
+                self._decoder = _Decoder()
+            return self._decoder is not None and self._decoder.decode(paths, fitting, out)
+        except OSError:
+            # Slurm's warning of a time limit, for one, ends it.
+            self._decoder, self._asked = None, 0
+            return False
+
+
+class _Decoder:
+    """A new interpreter, because one that has started MPI or CUDA cannot safely fork."""
+
+    def __init__(self) -> None:
+        with tempfile.TemporaryFile() as shared:
+            shared.truncate(RUN_BYTES)
+            self._pixels = memoryview(mmap.mmap(shared.fileno(), 0))
+            program = f"from {__name__} import serve; serve({shared.fileno()})"
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", program],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=[shared.fileno()],
+                env=os.environ | SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                process_group=0,
+            )
+        weakref.finalize(self, _end, self._process)
+
+    def decode(self, paths: Sequence[str], fitting: Fitting, out: Array) -> bool:
+        requests, verdicts = self._process.stdin, self._process.stdout
+        assert requests and verdicts
+        pickle.dump((os.fspath(Path.cwd()), paths, out.shape, out.dtype, fitting), requests)
+        if not (verdict := verdicts.read(1)):
+            raise BrokenPipeError
+        # Unlike NumPy, a memoryview copies without letting go of the interpreter's lock.
+        out.data.cast("B")[:] = self._pixels[: out.nbytes]
+        return verdict == DECODED
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with process:
+        process.kill()
+
+
+def serve(descriptor: int) -> None:
+    """Decode into that file what the standard input asks for, until the rank is gone."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    shared = mmap.mmap(descriptor, 0)
+    while True:
+        try:
+            folder, paths, shape, dtype, fitting = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        verdict = NOT_DECODED
+        with suppress(BadSample):
+            located = [os.fspath(Path(folder, path)) for path in paths]
+            fitting.decode(located, np.ndarray(shape, dtype, shared))
+            verdict = DECODED
+        os.write(sys.stdout.fileno(), verdict)

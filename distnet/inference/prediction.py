@@ -1,0 +1,106 @@
+"""What ``distnet predict`` does: a saved model's outputs for files that have no labels."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from distnet.checkpoint.loading import Saved
+from distnet.checkpoint.pretrained import match_colours
+from distnet.comm.discovery import announced_rank
+from distnet.config.own_data import data_section, paths_and_keys
+from distnet.data.files import read_inputs_and_ids
+from distnet.errors import Refused
+from distnet.formats.imported import ImportedModel
+from distnet.inference import blobs, writers
+from distnet.inference.settings import config_of, predictor_for, window_of
+from distnet.runs.folder import strict_json
+from distnet.runs.inputs import inputs_of_model
+from distnet.runs.logs import tell
+from distnet.runs.storage.outputs import check_output
+from distnet.tasks.outputs import Inference
+from distnet.training.experiment import refusing_bad_shapes
+
+HDF5_SUFFIXES = ".h5", ".hdf5"
+
+
+class Form(NamedTuple):
+    """How predictions are to be written."""
+
+    out: Path | None = None
+    """An HDF5 or CSV file, or a folder for masks. Without it, they go to standard output."""
+    top: int | None = None
+    """The classes to list for each input: by default one, or all of several labels."""
+    as_json: bool = False
+    overwrite: bool = False
+    """Whether ``out`` may replace a file other than earlier predictions."""
+
+
+def predict(
+    saved: Saved, arguments: Sequence[str], form: Form, overrides: Sequence[str] = ()
+) -> None:
+    """Write what the model makes of some files.
+
+    Args:
+        arguments: Their paths, and any ``data.key=value`` that says how to read them.
+    """
+    paths, keys = paths_and_keys(arguments)
+    if not paths:
+        raise Refused(f"{arguments[0]} is a key, and no file of that name exists. Add the inputs.")
+    options = data_section(paths[0], keys).options if keys else {}
+    out, top = form.out, form.top
+    suffix = out.suffix.lower() if out else ".csv"
+    # The data set that the run was trained on need not be here.
+    config = config_of(saved, ["data.name=synthetic", *overrides])
+    is_imported = isinstance(saved.model, ImportedModel) and saved.config_path is None
+    if out and is_imported and suffix in HDF5_SUFFIXES and blobs.are_arrays(paths):
+        _check_out(saved, paths, form)
+        with refusing_bad_shapes(config):
+            blobs.write_outputs(saved, paths, out, config)
+        return
+
+    is_dense = saved.description.target == "mask"
+    if is_dense and suffix == ".csv":
+        raise Refused(
+            "This model gives a class for each place, which CSV cannot hold. Add --out masks.h5, "
+            "or --out FOLDER for a file like each input."
+        )
+    if not is_dense and suffix not in (".csv", *HDF5_SUFFIXES):
+        raise Refused(f"--out should end in .csv or .h5, but it is {out}.")
+    inputs, ids = read_inputs_and_ids(paths, saved.description, options)
+    if suffix in (".csv", *HDF5_SUFFIXES):
+        _check_out(saved, paths, form, list(ids))
+    patch = window_of(saved, inputs.shape)
+    description = replace(saved.description, shape=inputs.shape, patch=patch)
+    if not (patch or all(inputs.shape)):
+        raise Refused("These inputs differ in size. Give them to this model one size at a time.")
+    predictor = predictor_for(saved, config, description, len(inputs))
+    with closing(predictor.readers), refusing_bad_shapes(config):
+        for note in match_colours(saved.model, inputs, predictor.shape):
+            tell(note, announced_rank())
+        batches = Inference(predictor, [inputs]).run()
+        predicted = writers.Predicted(inputs, description, batches, ids)
+        if out is None and form.as_json:
+            print(strict_json(writers.as_records(predicted, top), indent=2))
+        elif out is None:
+            writers.write_rows(predicted, sys.stdout, top)
+        elif suffix == ".csv":
+            writers.write_csv(predicted, out, top)
+        elif suffix in HDF5_SUFFIXES:
+            writers.write_hdf5(predicted, out)
+        else:
+            writers.write_masks(predicted, out)
+
+
+def _check_out(saved: Saved, paths: Sequence[str], form: Form, ids: Sequence[str] = ()) -> None:
+    if form.out is not None:
+        # For a run at a URL, the config is a local copy.
+        sources = [saved.name, str(saved.config_path)] if saved.config_path else [saved.name]
+        inputs = [*paths, *(place for source in sources for place in inputs_of_model(source))]
+        is_own = partial(writers.holds_predictions, description=saved.description, ids=ids)
+        check_output(form.out, inputs, is_own=is_own, overwrite=form.overwrite)

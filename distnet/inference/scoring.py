@@ -1,0 +1,189 @@
+"""What ``distnet eval`` finds out: a saved model's scores on labelled data."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from distnet import comm
+from distnet.checkpoint.data_fingerprint import changes_to_data, fingerprint_of
+from distnet.checkpoint.data_history import history_in, is_held_out_by_position
+from distnet.checkpoint.loading import Saved, open_model
+from distnet.checkpoint.pretrained import match_colours
+from distnet.config import Config
+from distnet.config.data_section import FILES, Data
+from distnet.data import Dataset
+from distnet.data.description import Description
+from distnet.data.files.source import listed
+from distnet.data.files.splitting import SAME_DATA, SCORE_ALL
+from distnet.data.history import History
+from distnet.data.samples import as_samples
+from distnet.errors import Refused
+from distnet.inference.settings import config_of, predictor_for, window_of
+from distnet.runs.logs import tell
+from distnet.tasks.ignoring import with_one_ignored_label
+from distnet.tasks.scoring import Evaluation, Scores
+from distnet.text import score_text, table
+from distnet.training.experiment import refusing_bad_shapes
+from distnet.training.resolve_defaults import fitted, with_patches
+
+MAX_CLASSES_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """``per_class`` and ``confusion``, whose rows are the true classes, follow ``class_names``."""
+
+    data: str
+    target: str
+    class_names: tuple[str, ...]
+    scores: Scores
+    per_class: dict[str, list[float]]
+    confusion: list[list[int]] | None
+
+    def as_dict(self) -> dict[str, Any]:
+        found = asdict(self)
+        return found.pop("scores") | found
+
+    def as_text(self) -> str:
+        overall = [("data", self.data), ("samples", f"{self.scores['val_samples']:,}")]
+        overall += [
+            (name.removeprefix("val_"), score_text(name, value))
+            for name, value in self.scores.items()
+            if name != "val_samples"
+        ]
+        rows = [["", *self.per_class]]
+        for index, class_name in enumerate(self.class_names):
+            cells = [
+                f"{values[index]:,}" if name == "support" else score_text(name, values[index])
+                for name, values in self.per_class.items()
+            ]
+            rows.append([class_name, *cells])
+        parts = [table(overall, "<<"), table(rows, "<" + ">" * len(self.per_class))]
+        if self.confusion and len(self.confusion) > MAX_CLASSES_SHOWN:
+            parts.append("The confusion matrix is too large to show. It is in --json.")
+        elif self.confusion:
+            named = zip(self.class_names, self.confusion, strict=True)
+            rows = [["true \\ predicted", *self.class_names]]
+            rows += [[class_name, *map(str, counts)] for class_name, counts in named]
+            parts.append(table(rows, "<" + ">" * len(self.confusion)))
+        return "\n\n".join(parts)
+
+
+def assess(
+    source: str, overrides: Iterable[str] = (), *, best: bool = False, factory: str | None = None
+) -> Assessment:
+    """Score a model on its run's validation part, or on all samples of other data."""
+    with comm.job() as ranks:
+        with ranks.agreed(), comm.busy("reading the model and the data"):
+            saved = open_model(source, best=best, factory=factory)
+            config = config_of(saved, overrides)
+            dataset = _labelled_data(saved, config)
+            config = fitted(config, dataset.description)
+            dataset = with_one_ignored_label(config.loss, dataset)
+            share = math.ceil(len(dataset.val) / ranks.size)
+            predictor = predictor_for(saved, config, dataset.description, share)
+            with refusing_bad_shapes(config):
+                inputs = as_samples(dataset.val.inputs)
+                for note in match_colours(saved.model, inputs, predictor.shape):
+                    tell(note, ranks.rank)
+                evaluation = Evaluation(predictor, dataset.val, config.loss, ranks)
+        with closing(predictor.readers):
+            scores = evaluation.run()
+    target, tables = dataset.description.target, evaluation.totals.tables()
+    return Assessment(dataset.name, target, dataset.class_names, scores, **tables)
+
+
+def _labelled_data(saved: Saved, config: Config) -> Dataset:
+    data, known = config.data, saved.description
+    if data.name != FILES:
+        dataset = data.build()
+        _check_fit(config, dataset, known)
+        dataset = replace(dataset, description=replace(known, shape=dataset.shape))
+    else:
+        dataset = _untrained_samples(saved, data)
+    for note in dataset.notes:
+        tell(note, comm.world().rank)
+    if not len(dataset.val):
+        raise Refused(f"{dataset.name} has no validation samples.")
+    return with_patches(config, dataset, window_of(saved, dataset.shape))
+
+
+def _check_fit(config: Config, dataset: Dataset, known: Description) -> None:
+    """Whether a known data set has the model's inputs and classes. Numbered ones fit any names."""
+    if dataset.shape[-1] != known.shape[-1] or len(dataset.shape) != len(known.shape):
+        problem = f"samples of shape {dataset.shape}, but the model was made for {known.shape}"
+        config.refuse("data.name", f"{dataset.name} has {problem}.")
+    numbers = tuple(map(str, range(dataset.classes)))
+    if known.target != "class" or known.class_names not in (dataset.class_names, numbers):
+        theirs, own = listed(dataset.class_names), listed(known.class_names)
+        config.refuse("data.name", f"{dataset.name} has the classes {theirs}; the model, {own}.")
+
+
+def _untrained_samples(saved: Saved, data: Data) -> Dataset:
+    """Read ``data`` with a validation part of which the model has trained on no sample.
+
+    That is the run's own validation part, or else all other samples of the files.
+    """
+    known, own, val = saved.description, _data_of(saved), data.options["val"]
+    if val == 1:
+        return data.build(known)
+    is_own = own is not None and own.options["path"] == data.options["path"]
+    history = replace(_history_of(saved), is_own_data=is_own)
+    if val is None and not (own and is_own):
+        return _other_data(saved, data, own, history)
+    if own and val is None:
+        if isinstance(own.options["val"], str | list):
+            raise Refused(f"These are the samples that {saved.name} was trained on. {SCORE_ALL}")
+        data = _with_keys_of(own, data)
+    dataset = data.read(history, known)
+    if is_own and is_held_out_by_position(dataset) and _has_changed(saved, dataset):
+        raise Refused(
+            f"The data of {saved.name} has changed, and that run knows its samples only by their "
+            "positions, so it cannot tell which it has trained on. Restore the data, or set "
+            f"data.path to other samples. {SCORE_ALL}"
+        )
+    return dataset
+
+
+def _other_data(saved: Saved, data: Data, own: Data | None, history: History) -> Dataset:
+    known = saved.description
+    whole = replace(data, options=data.options | {"val": 1.0}).read(history, known)
+    has_hashes = history.record is not None and history.record.method != "position"
+    if has_hashes or own is None or len(whole.val) != saved.trained_on.get("count"):
+        return whole
+    # Without the samples' hashes, only an exact copy of the run's data is recognised.
+    with suppress(Refused):
+        divided = _with_keys_of(own, data).read(history, known)
+        if not _has_changed(saved, divided):
+            return replace(divided, notes=(SAME_DATA,))
+    return whole
+
+
+def _history_of(saved: Saved) -> History:
+    try:
+        return history_in(saved.trained_on) if saved.trained_on else History()
+    except (KeyError, TypeError, ValueError, zlib.error) as error:
+        raise Refused(f"{saved.name} is damaged: its record of samples cannot be read.") from error
+
+
+def _has_changed(saved: Saved, dataset: Dataset) -> bool:
+    return bool(changes_to_data(saved.trained_on, fingerprint_of(dataset)))
+
+
+def _data_of(saved: Saved) -> Data | None:
+    """The ``data`` section of the model's run, if that trained on files."""
+    with suppress(Refused):
+        data = config_of(saved, ()).data
+        return data if data.name == FILES else None
+    return None
+
+
+def _with_keys_of(own: Data, data: Data) -> Data:
+    """Naming a path drops the run's ``own`` other keys, some of which decide what is held out."""
+    given = {key: value for key, value in data.options.items() if value is not None}
+    return replace(own, options=own.options | given)

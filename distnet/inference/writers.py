@@ -1,0 +1,164 @@
+"""The forms in which predictions are written."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+
+from distnet.atomic import replacing
+from distnet.data.description import Description
+from distnet.data.files import mask_file
+from distnet.data.files.images.writing import in_file_orientation
+from distnet.data.files.locations import stem_and_suffix
+from distnet.data.samples import Samples
+from distnet.errors import Refused
+from distnet.graph.node import Array
+from distnet.redaction import redact
+from distnet.runs.storage.copies import name_in
+from distnet.runs.storage.outputs import head_of
+from distnet.tasks.outputs import Outputs
+from distnet.tasks.targets import values_of
+from distnet.urls import is_url
+
+# A spreadsheet runs a cell that starts like this, unless it is a plain number.
+FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
+# Marks a file of an imported network's outputs, whose names may be any.
+WRITTEN_BY = "distnet predict"
+CONTAINERS = ".h5", ".hdf5", ".npz", ".npy"
+
+
+class Predicted(NamedTuple):
+    """``batches`` can be gone through once."""
+
+    inputs: Samples
+    description: Description
+    batches: Iterator[Outputs]
+    ids: Mapping[str, Sequence[str]]
+    """The id columns of the tables that the inputs are in, with a cell for each input."""
+
+    def each(self) -> Iterator[tuple[int, Array]]:
+        """Each sample's row, and its probabilities or numbers."""
+        for batch in self.batches:
+            yield from enumerate(values_of(batch.values, self.description), batch.first)
+
+
+def holds_predictions(path: Path, description: Description, ids: Sequence[str]) -> bool:
+    """Whether the CSV or HDF5 file is an earlier output of a model like the one described."""
+    if path.suffix.lower() == ".csv":
+        first = next(csv.reader(head_of(path).decode(errors="replace").splitlines()), [])
+        # A file to which someone has added a column is theirs.
+        return first == list(map(_inert, _header(description, ids)))
+    import h5py
+
+    with h5py.File(path, "r", locking=False) as file:
+        results = set(file) & {"probabilities", "numbers"}
+        is_named = bool(results) and {"inputs", "class_names"} <= set(file)
+        return is_named or file.attrs.get("written_by") == WRITTEN_BY
+
+
+def _header(description: Description, ids: Sequence[str]) -> list[str | float]:
+    is_number = description.target == "number"
+    return ["input", *(description.class_names if is_number else ["class", "probability"]), *ids]
+
+
+def _rows(predicted: Predicted, top: int | None) -> Iterator[list[str | float]]:
+    """The header, and a row for each of an input's ``top`` classes, or one with all its numbers."""
+    target, names = predicted.description.target, predicted.description.class_names
+    top = top or (1 if target == "class" else len(names))
+    yield _header(predicted.description, list(predicted.ids))
+    for row, values in predicted.each():
+        place = redact(predicted.inputs.place(row))
+        ids = [cells[row] for cells in predicted.ids.values()]
+        if target == "number":
+            yield [place, *(float(f"{value:.8g}") for value in values), *ids]
+            continue
+        for index in np.argsort(-values, kind="stable")[:top]:
+            yield [place, names[index], float(f"{values[index]:.6g}"), *ids]
+
+
+def as_records(predicted: Predicted, top: int | None) -> list[dict[str | float, str | float]]:
+    header, *rows = _rows(predicted, top)
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def write_rows(predicted: Predicted, file: TextIO, top: int | None) -> None:
+    table = csv.writer(file, lineterminator="\n")
+    for row in _rows(predicted, top):
+        table.writerow(map(_inert, row))
+
+
+def _inert(cell: str | float) -> str | float:
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+
+
+def write_csv(predicted: Predicted, out: Path, top: int | None) -> None:
+    with (
+        replacing(out) as partial,
+        partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+    ):
+        write_rows(predicted, file, top)
+
+
+def write_hdf5(predicted: Predicted, out: Path) -> None:
+    """Where inputs differ in size, a result is a group with a dataset for each, by its number."""
+    import h5py
+
+    inputs, description = predicted.inputs, predicted.description
+    is_dense = description.target == "mask"
+    name = "numbers" if description.target == "number" else "probabilities"
+
+    def as_in_file(row: int, values: Array) -> Array:
+        return in_file_orientation(values, inputs.place(row), description.recipe)
+
+    rows = range(len(inputs)) if is_dense else ()
+    shapes = {as_in_file(row, np.broadcast_to(0, inputs.shape_of(row))).shape for row in rows}
+    with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
+
+        def store(name: str, row: int, value: Array) -> None:
+            if len(shapes) > 1:
+                file[f"{name}/{row}"] = value
+            else:
+                file.require_dataset(name, (len(inputs), *value.shape), value.dtype)[row] = value
+
+        places = [os.fsencode(redact(inputs.place(row))) for row in range(len(inputs))]
+        file.create_dataset("inputs", data=places, dtype=h5py.string_dtype())
+        file.create_dataset("class_names", data=description.class_names, dtype=h5py.string_dtype())
+        for column, cells in predicted.ids.items():
+            file.create_dataset(f"ids/{column}", data=cells, dtype=h5py.string_dtype())
+        for row, values in predicted.each():
+            stored = as_in_file(row, values) if is_dense else values
+            store(name, row, stored)
+            if is_dense:
+                store("masks", row, _mask(stored))
+
+
+def write_masks(predicted: Predicted, folder: Path) -> None:
+    """A NIfTI or PNG file for each input file, with its name and geometry."""
+    places = [predicted.inputs.place(row) for row in range(len(predicted.inputs))]
+    paths = {}
+    for place in places:
+        stem, suffix = stem_and_suffix(name_in(place) if is_url(place) else Path(place).name)
+        if not suffix or suffix in CONTAINERS or not (is_url(place) or Path(place).is_file()):
+            raise Refused(f"{place} is no image or NIfTI file of its own. Use --out masks.h5.")
+        paths[folder / f"{stem}{'.nii.gz' if suffix == '.nii' else '.png'}"] = place
+    if len(paths) < len(places):
+        raise Refused("Several inputs have the same name. Give --out masks.h5, or fewer of them.")
+    if taken := next(filter(Path.exists, paths), None):
+        raise Refused(f"{taken} exists already. Choose another --out.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Refused(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    for (path, place), (_, values) in zip(paths.items(), predicted.each(), strict=True):
+        with replacing(path) as partial:
+            partial.write_bytes(mask_file(_mask(values), place, path.name, predicted.description))
+
+
+def _mask(probabilities: Array) -> Array:
+    return probabilities.argmax(axis=-1).astype(np.min_scalar_type(probabilities.shape[-1] - 1))

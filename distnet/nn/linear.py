@@ -1,0 +1,180 @@
+"""Dense and convolutional layers."""
+
+import math
+from typing import Any
+
+from distnet import functions as F
+from distnet.core.tensor import Tensor
+from distnet.core.variable import Initializer, Parameter
+from distnet.functions.windows import Lengths, Padding, per_axis
+from distnet.graph.node import Shape, ShapeError
+from distnet.nn.initializers import fan_in_uniform, uniform
+from distnet.nn.module import Module
+
+
+class Linear(Module):
+    """`F.linear`: ``(..., inputs)`` to ``(..., outputs)``. ``weight`` is ``(outputs, inputs)``."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        bias: bool = True,
+        initializer: Initializer = fan_in_uniform,
+        bias_initializer: Initializer | None = None,
+    ) -> None:
+        self.weight, self.bias = _weight_and_bias(
+            (outputs, inputs), bias, initializer, bias_initializer
+        )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+
+class Conv(Module):
+    """`F.conv`: ``(N, *spatial, inputs)`` to ``(N, *windows, outputs)``.
+
+    ``size`` has a length for each spatial axis, and ``weight`` is
+    ``(outputs, *size, inputs // groups)``. In `Conv1d`, `Conv2d` and `Conv3d`, one number will do.
+    """
+
+    dimensions: int | None = None
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: Lengths,
+        stride: Lengths = 1,
+        padding: Padding = 0,
+        dilation: Lengths = 1,
+        groups: int = 1,
+        bias: bool = True,
+        initializer: Initializer = fan_in_uniform,
+        bias_initializer: Initializer | None = None,
+    ) -> None:
+        size = _checked_size(self, inputs, outputs, size, groups)
+        shape, axes = (outputs, *size, inputs // groups), len(size)
+        self.weight, self.bias = _weight_and_bias(shape, bias, initializer, bias_initializer)
+        self.stride = per_axis("stride", stride, axes)
+        self.padding = padding
+        self.dilation = per_axis("dilation", dilation, axes)
+        self.groups = groups
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.conv(
+            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class Conv1d(Conv):
+    """`Conv` over ``(N, L, C)``."""
+
+    dimensions = 1
+
+
+class Conv2d(Conv):
+    """`Conv` over ``(N, H, W, C)``."""
+
+    dimensions = 2
+
+
+class Conv3d(Conv):
+    """`Conv` over ``(N, D, H, W, C)``."""
+
+    dimensions = 3
+
+
+class DepthwiseConv(Conv):
+    """`Conv` with ``multiplier`` filters for each channel, which read that channel alone.
+
+    One number for ``size`` means two spatial axes. ``options`` are the others of `Conv`.
+    """
+
+    def __init__(self, channels: int, size: Lengths, multiplier: int = 1, **options: Any) -> None:
+        size = (size, size) if isinstance(size, int) else size
+        super().__init__(channels, channels * multiplier, size, groups=channels, **options)
+
+
+class Deconv(Module):
+    """`F.deconv`, the transpose of `Conv`: ``(N, *spatial, inputs)`` to ``(N, *larger, outputs)``.
+
+    ``size`` has a length for each spatial axis, and ``weight`` is
+    ``(inputs, *size, outputs // groups)``. In `Deconv1d` to `Deconv3d`, one number will do.
+    """
+
+    dimensions: int | None = None
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: Lengths,
+        stride: Lengths = 1,
+        padding: Padding = 0,
+        output_padding: Lengths = 0,
+        dilation: Lengths = 1,
+        groups: int = 1,
+        bias: bool = True,
+        initializer: Initializer = fan_in_uniform,
+        bias_initializer: Initializer | None = None,
+    ) -> None:
+        size = _checked_size(self, inputs, outputs, size, groups)
+        shape, axes = (inputs, *size, outputs // groups), len(size)
+        self.weight, self.bias = _weight_and_bias(
+            shape, bias, initializer, bias_initializer, outputs
+        )
+        self.stride = per_axis("stride", stride, axes)
+        self.padding = padding
+        self.output_padding = output_padding
+        self.dilation = per_axis("dilation", dilation, axes)
+        self.groups = groups
+
+    def __call__(self, x: Tensor) -> Tensor:
+        window = self.stride, self.padding, self.output_padding, self.dilation
+        return F.deconv(x, self.weight, self.bias, *window, self.groups)
+
+
+class Deconv1d(Deconv):
+    """`Deconv` over ``(N, L, C)``."""
+
+    dimensions = 1
+
+
+class Deconv2d(Deconv):
+    """`Deconv` over ``(N, H, W, C)``."""
+
+    dimensions = 2
+
+
+class Deconv3d(Deconv):
+    """`Deconv` over ``(N, D, H, W, C)``."""
+
+    dimensions = 3
+
+
+def _checked_size(
+    layer: Conv | Deconv, inputs: int, outputs: int, size: Lengths, groups: int
+) -> Shape:
+    axes = layer.dimensions or (0 if isinstance(size, int) else len(size))
+    if not axes:
+        raise ShapeError(
+            f"{type(layer).__name__} needs a size for each spatial axis, as in (3, 3), not {size}."
+        )
+    if groups < 1 or inputs % groups or outputs % groups:
+        raise ShapeError(f"{groups} groups must divide {inputs} inputs and {outputs} outputs.")
+    return per_axis("size", size, axes)
+
+
+def _weight_and_bias(
+    shape: Shape,
+    has_bias: bool,
+    initializer: Initializer,
+    bias_initializer: Initializer | None,
+    outputs: int | None = None,
+) -> tuple[Parameter, Parameter | None]:
+    if min(shape) < 1:
+        raise ShapeError(f"A layer needs inputs and outputs, but its weight would be {shape}.")
+    weight = Parameter(shape, initializer)
+    draw = bias_initializer or uniform(math.prod(shape[1:]) ** -0.5)
+    return weight, Parameter((outputs or shape[0],), draw) if has_bias else None

@@ -1,0 +1,1 @@
+"""A run's folder: its files, logs and status, on this host or elsewhere."""

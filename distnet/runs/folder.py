@@ -1,0 +1,254 @@
+"""A run's folder: its config, metrics, summary and logs."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from distnet.atomic import flush, remove_partials, write_atomically
+from distnet.comm.discovery import announced_attempt
+from distnet.errors import Failed, Refused
+from distnet.formats.safetensors import DamagedModel, load_model
+from distnet.runs.logs import logging_to
+from distnet.runs.ownership import (
+    KEPT_WITH_A_RUN,
+    REPORT,
+    STEPS,
+    WRITTEN,
+    check_run_folder,
+    is_report,
+)
+from distnet.runs.storage.lease import in_use
+from distnet.runs.storage.lock import Lock
+from distnet.runs.storage.outputs import Place
+from distnet.runs.storage.renaming import keep_damaged, move_aside
+
+Line = Mapping[str, Any]
+"""A line of metrics."""
+
+
+class RunFolder:
+    """The files of one run. Every rank logs there if it can; only rank 0 touches the rest.
+
+    A job first `claim`s the folder, which changes nothing in it, and later `open`s it. Both raise
+    `Refused`. Leaving the ``with`` block ends the logging and frees the folder.
+    """
+
+    def __init__(self, path: str | Path, rank: int = 0) -> None:
+        self.path = Path(path)
+        self.name: Path | str = self.path
+        """The folder as the user knows it."""
+        self.rank = rank
+        self.config_path = self.path / "config.yaml"
+        self.metrics_path = self.path / "metrics.jsonl"
+        self.summary_path = self.path / "summary.json"
+        self.evaluation_path = self.path / "evaluation.json"
+        self.tensorboard_path = self.path / "tensorboard"
+        self.progress_path = self.path / "progress.json"
+        self.model_path = self.path / "model.safetensors"
+        self.best_path = self.path / "best.safetensors"
+        self.checkpoints_path = self.path / "checkpoints"
+        self.log_path = self.path / "logs" / f"rank-{rank}.log"
+        self.fault: Failed | None = None
+        """Why some metrics were lost. It is kept, to be raised where all ranks can agree."""
+        self._job_path = self.path / ".job"
+        self._lock = Lock(self.path)
+        self._cleanup = ExitStack()
+        self._cleanup.callback(self._lock.release)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def holds_run(self) -> bool:
+        """Whether a job has been here."""
+        traces = self._lock.path, self.metrics_path, self.summary_path
+        return any(map(Path.exists, traces)) or any(self.checkpoints_path.glob(STEPS))
+
+    def claim(self, inputs: Iterable[Place] = ()) -> None:
+        """Lock the folder if it holds a run. Refuse it if a job would replace others' files there.
+
+        The job's ``inputs`` count as such, whoever wrote them.
+        """
+        if self.rank != 0:
+            return
+        with self._refusing():
+            # Files hold still under the lock, but a folder that is refused gets no lock file.
+            if self._lock.path.exists():
+                self._lock.acquire()
+            check_run_folder(self.path, self.name, inputs)
+            if self.holds_run() and not self._lock.is_held:
+                self._lock.acquire()
+
+    def model_damage(self) -> str | None:
+        """A sentence on what is wrong with the final model's file, if it is damaged."""
+        try:
+            if self.model_path.exists():
+                load_model(self.model_path)
+        except DamagedModel as damage:
+            return str(damage).replace(str(self.path), str(self.name), 1)
+        return None
+
+    def was_begun_by_this_job(self) -> bool:
+        """Whether the run that was claimed is the fresh one of this job's earlier start."""
+        attempt = announced_attempt()
+        with suppress(OSError):
+            return attempt.restarts > 0 and self._job_path.read_bytes().decode() == attempt.job
+        return False
+
+    def set_aside(self) -> Path | str | None:
+        """Move the claimed run's files, if there are any, to a new folder, and give its name."""
+        if not self._lock.is_held:
+            return None
+        with self._refusing():
+            return self._move_aside([*KEPT_WITH_A_RUN, *WRITTEN])
+
+    def mark_as_begun(self) -> None:
+        """Note which job has started this run afresh, if that job may be restarted."""
+        if self.rank == 0 and (job := announced_attempt().job):
+            with self._refusing():
+                self.path.mkdir(parents=True, exist_ok=True)
+                write_atomically(self._job_path, job.encode())
+
+    def open(self, config: str, keeps_line: Callable[[Line], bool], keeps_best: bool) -> None:
+        """Make ready for a job with this ``config``, and drop the results that it does not keep."""
+        if self.rank != 0:
+            return
+        with self._refusing():
+            if not self._lock.is_held:
+                self._lock.acquire()
+                if self.metrics_path.exists():
+                    raise in_use(self.name)
+            self.log_path.parent.mkdir(exist_ok=True)
+            self.checkpoints_path.mkdir(exist_ok=True)
+            remove_partials(self.path)
+            remove_partials(self.checkpoints_path)
+            write_atomically(self.config_path, config.encode())
+            self.summary_path.unlink(missing_ok=True)
+            self.progress_path.unlink(missing_ok=True)
+            if not keeps_best:
+                self.best_path.unlink(missing_ok=True)
+            if self.model_damage():
+                keep_damaged(self.model_path)
+            self._rewind_metrics(keeps_line)
+
+    def start_logging(self) -> None:
+        """Send this rank's messages to its log. Rank 0 has opened the folder by now."""
+        with self._refusing():
+            self._cleanup.enter_context(logging_to(self.log_path, self.rank))
+
+    def append_metrics(self, record: Line) -> None:
+        """Add a line to ``metrics.jsonl``, where a reader sees it at once, or set ``fault``."""
+        if self.rank != 0 or self.fault:
+            return
+        try:
+            with self.metrics_path.open("a", encoding="utf-8") as file:
+                file.write(strict_json(record) + "\n")
+        except OSError as error:
+            self.fault = cannot_write(self.metrics_path, error)
+
+    def flush_metrics(self) -> None:
+        """Wait until all lines so far are on the disk. This raises `Failed` if one was lost."""
+        if self.fault:
+            raise self.fault
+        self._lock.confirm()
+        flush(self.metrics_path)
+
+    def send(self) -> None:
+        """Bring the files to where they last, or raise `Failed`. A local folder is that place."""
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        """Replace ``summary.json``, or raise `Failed`."""
+        if self.rank != 0:
+            return
+        try:
+            write_atomically(self.summary_path, (strict_json(summary, indent=2) + "\n").encode())
+            self.progress_path.unlink(missing_ok=True)
+        except OSError as error:
+            raise cannot_write(self.summary_path, error) from error
+
+    def write_evaluation(self, details: Mapping[str, Any]) -> None:
+        """Replace ``evaluation.json``, or set ``fault``."""
+        try:
+            if self.rank == 0:
+                write_atomically(self.evaluation_path, strict_json(details).encode())
+        except OSError as error:
+            self.fault = self.fault or cannot_write(self.evaluation_path, error)
+
+    def write_progress(self, progress: Mapping[str, Any]) -> None:
+        """Replace ``progress.json``. It is only a view, so it is neither flushed nor missed."""
+        if self.rank == 0:
+            with suppress(OSError):
+                write_atomically(self.progress_path, strict_json(progress).encode(), durable=False)
+
+    def _move_aside(self, patterns: list[str]) -> Path | str | None:
+        has_report = is_report(self.path / REPORT)
+        return move_aside(self.path, [REPORT] * has_report + patterns)
+
+    def _rewind_metrics(self, keeps: Callable[[Line], bool]) -> None:
+        content = self.metrics_path.read_bytes() if self.metrics_path.exists() else b""
+        lines = [
+            line + b"\n"
+            for line in content.splitlines()
+            if isinstance((record := parse_object(line)).get("step"), int) and keeps(record)
+        ]
+        write_atomically(self.metrics_path, b"".join(lines), durable=bool(lines))
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Refused(
+                f"Cannot write the run to {self.name}: {error.strerror or error}. "
+                "Mend that, or choose another folder with out=PATH."
+            ) from error
+
+
+def cannot_write(path: Path, error: OSError) -> Failed:
+    return Failed(
+        f"Cannot write {path}: {error.strerror}. Earlier checkpoints are unharmed: "
+        "once the folder can be written, the same command goes on from them."
+    )
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """The JSON object in a file. It is empty if the file is missing or holds something else."""
+    try:
+        return parse_object(path.read_bytes())
+    except OSError:
+        return {}
+
+
+def parse_object(text: bytes) -> dict[str, Any]:
+    """The JSON object in ``text``. It is empty for anything else, such as a torn line."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def strict_json(value: Any, indent: int | None = None) -> str:
+    """JSON that any parser reads: NaN and the infinities become null."""
+    return json.dumps(_finite(value), indent=indent, allow_nan=False)
+
+
+def _finite(value: Any) -> Any:
+    match value:
+        case np.generic() | np.ndarray():
+            return _finite(value.tolist())
+        case float() if not math.isfinite(value):
+            return None
+        case Mapping():
+            return {key: _finite(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_finite(item) for item in value]
+        case _:
+            return value

@@ -1,0 +1,75 @@
+"""Writes lines of metrics as TensorBoard's event files."""
+
+import math
+import time
+from contextlib import suppress
+from numbers import Real
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from distnet.errors import Refused
+from distnet.extras import needing
+from distnet.runs.folder import Line
+from distnet.runs.logs import logger
+
+
+def tensorboard_library() -> ModuleType:
+    """tensorboardX, or `Refused` with the command that installs it."""
+    with needing("tensorboard", "train.tensorboard"):
+        import tensorboardX.proto.event_pb2
+    return tensorboardX
+
+
+class TensorBoard:
+    """Takes the lines of a job that starts with ``first_step`` steps done. Only rank 0 makes one.
+
+    What earlier jobs wrote of later steps is purged. The events are only a view of the metrics, so
+    a write that fails ends them with a warning, and training goes on.
+    """
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        library = tensorboard_library()
+        self._event = library.proto.event_pb2.Event
+        # TensorBoard reads a folder's files in the order of their names.
+        self._path = folder.absolute() / f"events.out.tfevents.{time.time_ns()}"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Its SummaryWriter has a thread that a full disk ends, after which it blocks.
+            self._file = library.RecordWriter(str(self._path))
+        except OSError as error:
+            raise Refused(
+                f"Cannot write TensorBoard's events to {folder}: {error.strerror}."
+            ) from error
+        self._write(file_version="brain.Event:2")
+        # Every start but a folder's first purges from its step on, so a fresh run has one too.
+        self._write(step=first_step + 1, session_log={"status": "START"})
+
+    def __call__(self, line: Line) -> None:
+        """Write the finite numbers of ``line``, tagged as in ``train/loss`` and ``val/loss``."""
+        values = [
+            {"tag": _tag(name), "simple_value": float(value)}
+            for name, value in line.items()
+            if name != "step" and isinstance(value, Real) and math.isfinite(value)
+        ]
+        self._write(step=line["step"], summary={"value": values})
+
+    def close(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
+        self._file = None
+
+    def _write(self, **fields: Any) -> None:
+        if self._file is None:
+            return
+        try:
+            self._file.write(self._event(wall_time=time.time(), **fields).SerializeToString())
+            self._file.flush()
+        except OSError as error:
+            logger.warning(f"Cannot write {self._path}: {error.strerror}. TensorBoard ends here.")
+            self.close()
+
+
+def _tag(name: str) -> str:
+    return name.replace("_", "/", 1) if name.startswith("val_") else f"train/{name}"

@@ -1,0 +1,1 @@
+"""Tasks, which say how a batch becomes a loss, metrics and predictions."""

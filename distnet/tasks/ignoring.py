@@ -1,0 +1,76 @@
+"""The labels that count in no loss or score: one that the config names, and unlabelled places."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from distnet import functions as F
+from distnet.config.components import Component
+from distnet.core.tensor import Tensor, tensor
+from distnet.data import Dataset, Split
+from distnet.data.description import Description
+from distnet.data.samples import as_samples
+
+# A logit whose probability is 0, and which stays finite when windows are blended.
+IMPOSSIBLE = -1e30
+
+
+def class_ignored_by(loss: Component, description: Description) -> int | None:
+    """The number of the class that ``loss.ignore_label`` names as the files have it, if any.
+
+    Without that option, a trained model goes on ignoring the class that its training did.
+    """
+    label, values = loss.options.get("ignore_label"), description.label_values
+    if label is None:
+        return description.ignored_class
+    return values.index(str(label)) if str(label) in values else None
+
+
+def by_class_number(loss: Component, description: Description) -> Component:
+    """Give ``loss`` its ignored label as numbered labels have it. One that they lack is dropped."""
+    given, ignored = loss.options.get("ignore_label"), class_ignored_by(loss, description)
+    if ignored is None and description.has_unlabelled:
+        ignored = description.classes
+    # A label that is no class's number may be in a caller's own `Dataset`.
+    elif ignored is None and given is not None and not 0 <= given < description.classes:
+        ignored = given
+    if ignored == given:
+        return loss
+    return replace(loss, options=loss.options | {"ignore_label": ignored})
+
+
+def padding_label(numbered: Component, description: Description) -> int:
+    """The label for where a patch lies beyond its mask. ``numbered`` is from `by_class_number`."""
+    return int(numbered.options["ignore_label"]) if description.has_unlabelled else 0
+
+
+def with_one_ignored_label(loss: Component, dataset: Dataset) -> Dataset:
+    """Give unlabelled places the class that ``loss`` ignores, if any, since it takes only one."""
+    ignored, classes = class_ignored_by(loss, dataset.description), dataset.classes
+    if ignored is None or not dataset.description.has_unlabelled:
+        return dataset
+    from distnet.data.files.masks import CodedMasks
+
+    outputs = {str(number): number for number in range(classes)} | {str(classes): ignored}
+    train, val = (
+        Split(split.inputs, CodedMasks(as_samples(split.labels), outputs, classes))
+        for split in (dataset.train, dataset.val)
+    )
+    return replace(dataset, train=train, val=val)
+
+
+def for_training(loss: Component, dataset: Dataset) -> Dataset:
+    """Record the class that ``loss`` ignores, so that the model never predicts it."""
+    description = dataset.description
+    description = replace(description, ignored_class=class_ignored_by(loss, description))
+    return with_one_ignored_label(loss, replace(dataset, description=description))
+
+
+def without_ignored_class(outputs: Tensor, description: Description) -> Tensor:
+    """Give the class that training ignored a probability of 0."""
+    if description.ignored_class is None:
+        return outputs
+    is_ignored = tensor(np.arange(description.classes) == description.ignored_class)
+    return F.where(is_ignored, IMPOSSIBLE, outputs)

@@ -1,0 +1,208 @@
+"""A model's outputs for many samples, taken whole or through a sliding window."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from distnet import functions as F
+from distnet.backends.device import Device, Program
+from distnet.comm import Communicator
+from distnet.comm.programs import load_program
+from distnet.compiler.plan import Plan
+from distnet.config.components import Component
+from distnet.core.checks import Status
+from distnet.core.context import using
+from distnet.core.jit import trace_step
+from distnet.core.tensor import Tensor
+from distnet.core.trace import as_one_step
+from distnet.core.variable import Variable
+from distnet.data.augment import evaluation_view, views
+from distnet.data.description import Description
+from distnet.data.loader import Fill, Resident, Stream, whole_samples
+from distnet.data.patches import Blend, Corner, check_fit, read_patch, sliding_corners
+from distnet.data.reading import Readers
+from distnet.data.samples import BadSample, Samples
+from distnet.graph.dtypes import DType
+from distnet.graph.node import Array, Shape
+from distnet.tasks.ignoring import padding_label, without_ignored_class
+from distnet.tasks.targets import checked_outputs, losses_of, normalized, weights_of
+
+# The host reads a batch's outputs once this many later ones are queued behind it.
+LAG_BATCHES = 2
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A model with its preprocessing, and the means to run it."""
+
+    model: Callable[[Tensor], Tensor]
+    shape: Shape
+    """One input of the model."""
+    description: Description
+    device: Device
+    precision: DType
+    batch_size: int
+    readers: Readers
+    tta: int = 0
+
+    def outputs(self, samples: Tensor) -> Tensor:
+        """In FP32, for a batch as it is read. For masks, they have the size of the samples."""
+        inputs = normalized(samples, self.description)
+        is_dense = self.description.target == "mask"
+        if is_dense:
+            inputs = F.resize(inputs, self.shape[:-1], mode="linear")
+        else:
+            inputs = evaluation_view(inputs, self.shape)
+        total = F.zeros(())
+        for weight, view in views(inputs, self.tta):
+            outputs = checked_outputs(self.model, view, self.description)
+            total = total + weight * outputs.astype(DType.float32)
+        return F.resize(total, samples.shape[1:-1], mode="linear") if is_dense else total
+
+
+class Outputs(NamedTuple):
+    """Those of the samples from ``first`` on. ``losses`` has each one's loss and weight."""
+
+    first: int
+    values: Array
+    losses: Array
+
+
+class Inference:
+    """One compiled batch, run over ``parts``: inputs, and for a ``loss`` their labels.
+
+    Making it finds the model's mistakes. Compiling waits for the first `run`.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        parts: Sequence[Samples],
+        loss: Component | None = None,
+        is_resident: bool = False,
+    ) -> None:
+        self._predictor = predictor
+        self._parts = parts
+        self._loss = loss
+        self._first, self._count = Variable(0), Variable(0)
+        self._status = Status()
+        self._supply: Resident | Stream
+        if is_resident:
+            self._supply = Resident(predictor.device, parts)
+        else:
+            self._supply = Stream(
+                predictor.device,
+                parts,
+                predictor.description,
+                predictor.batch_size,
+                self._fills,
+                predictor.readers,
+            )
+        with using(device=predictor.device, precision=predictor.precision, training=False):
+            self._plan: Callable[[], Plan] | None = trace_step(self._one_batch)
+        self.compile_seconds = 0.0
+
+    def load(self) -> None:
+        """Read the samples that are to be resident."""
+        if isinstance(self._supply, Resident):
+            self._supply.load(self._predictor.readers, Communicator(None))
+
+    def run(self) -> Iterator[Outputs]:
+        """The outputs of all samples, in order. This raises `BadSample`."""
+        if not self._predictor.description.patch:
+            return self._batches(len(self._parts[0]))
+        return self._joined(self._batches(len(self._windows)))
+
+    def _one_batch(self) -> None:
+        predictor, size = self._predictor, self._predictor.batch_size
+        # The last batch is filled with copies of the last sample, which pass the same checks.
+        rows = F.minimum(self._first + F.arange(size), self._count - 1)
+        is_resident = isinstance(self._supply, Resident)
+        inputs, *labels = self._supply.take(rows if is_resident else rows - self._first)
+        outputs = predictor.outputs(inputs)
+        self._values, self._losses = Variable.zeros(outputs.shape), Variable.zeros((size, 2))
+        self._values.assign(without_ignored_class(outputs, predictor.description))
+        if self._loss is not None:
+            losses = losses_of(self._loss, outputs, labels[0], predictor.description)
+            weights = weights_of(self._loss, labels[0])
+            self._losses.assign(F.stack([losses, weights], axis=1))
+        self._first.assign(self._first + size)
+        with as_one_step() as trace:
+            self._status.record(trace.checks)
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        started, plan, self._plan = time.perf_counter(), self._plan, None
+        assert plan is not None
+        program = load_program(self._predictor.device, plan())
+        self.compile_seconds = time.perf_counter() - started
+        return program
+
+    def _batches(self, count: int) -> Iterator[Outputs]:
+        device, size, program = self._predictor.device, self._predictor.batch_size, self._program
+        storages = self._values.storage, self._losses.storage, self._status.storage
+        buffers = [storage.on(device) for storage in storages]
+        awaited: deque[tuple[int, list[Callable[[], Array]]]] = deque()
+        self._first.assign(0)
+        self._count.assign(count)
+        for first in range(0, count, size):
+            if isinstance(self._supply, Stream):
+                self._supply.deliver(first // size)
+            program.run()
+            awaited.append((first, [buffer.read_later() for buffer in buffers]))
+            while len(awaited) > (LAG_BATCHES if first + size < count else 0):
+                start, arrivals = awaited.popleft()
+                values, losses, noted = (arrival() for arrival in arrivals)
+                if error := self._status.error(noted):
+                    self._status.clear()
+                    raise BadSample(f"The model cannot take one of the samples. {error}")
+                yield Outputs(start, values[: count - start], losses[: count - start])
+
+    def _fills(self, number: int) -> list[Fill]:
+        size = self._predictor.batch_size
+        batch = slice(number * size, (number + 1) * size)
+        if self._predictor.description.patch:
+            reads = [functools.partial(self._read_window, *x) for x in self._windows[batch]]
+            return [Fill(place, read) for place, read in enumerate(reads)]
+        rows = range(len(self._parts[0]))[batch]
+        return whole_samples(self._parts, rows, self._predictor.readers)
+
+    @functools.cached_property
+    def _windows(self) -> list[tuple[int, Corner]]:
+        inputs, patch = self._parts[0], self._predictor.description.patch
+        return [
+            (row, corner)
+            for row in range(len(inputs))
+            for corner in sliding_corners(inputs.shape_of(row)[:-1], patch)
+        ]
+
+    def _read_window(self, row: int, corner: Corner, inputs_out: Array, *labels_out: Array) -> None:
+        (inputs, *labels), description = self._parts, self._predictor.description
+        read_patch(inputs, row, corner, inputs_out, description.mean)
+        if self._loss is not None and description.target == "mask":
+            check_fit(inputs, labels[0], row)
+            read_patch(
+                labels[0], row, corner, labels_out[0], padding_label(self._loss, description)
+            )
+        elif labels:
+            labels_out[0][...] = labels[0].read(row)
+
+    def _joined(self, batches: Iterator[Outputs]) -> Iterator[Outputs]:
+        """One sample at a time, from its windows. Its loss is the mean of theirs."""
+        each = (pair for batch in batches for pair in zip(batch.values, batch.losses, strict=True))
+        is_dense = self._predictor.description.target == "mask"
+        for row, windows in itertools.groupby(self._windows, key=lambda window: window[0]):
+            lengths = self._parts[0].shape_of(row)[:-1] if is_dense else ()
+            blend, all_losses = Blend(lengths, self._values.shape[1:]), []
+            for (_, corner), (values, losses) in zip(windows, each, strict=False):
+                blend.add(corner if is_dense else (), values)
+                all_losses.append(losses)
+            yield Outputs(row, blend.result()[None], np.mean(all_losses, axis=0)[None])

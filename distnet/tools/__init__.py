@@ -1,0 +1,1 @@
+"""What the commands beside training do: init, check, time, draw, report, convert and pack."""

@@ -1,0 +1,1 @@
+"""Proposing a config that suits some data."""

@@ -1,0 +1,231 @@
+"""What ``distnet time`` measures: the whole step, and each layer's part in it."""
+
+from __future__ import annotations
+
+import math
+import operator
+import statistics
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from distnet import comm
+from distnet.config.loading import Source
+from distnet.errors import Refused
+from distnet.text import memory, table
+from distnet.tools import scaling
+from distnet.tools.timeline import typical_timeline, write_trace
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import Experiment, prepare
+from distnet.training.step import TrainingStep
+
+ROUNDS = 5
+ROUND_SECONDS = 0.25
+
+
+@dataclass
+class LayerTime:
+    """The launches that end in one layer, each timed with nothing beside it."""
+
+    name: str
+    forward_ms: float = 0
+    backward_ms: float = 0
+    flops: int = 0
+    moved_bytes: int = 0
+    algorithms: list[str] = field(default_factory=list)
+
+    def rate(self) -> str:
+        seconds = max(self.forward_ms + self.backward_ms, 1e-9) / 1e3
+        if self.flops:
+            return f"{self.flops / seconds / 1e12:,.3g} TFLOP/s"
+        return f"{self.moved_bytes / seconds / 1e9:,.0f} GB/s"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """``step_ms`` is the median of ``rounds_ms``. ``peak_memory_bytes`` includes ``data_bytes``."""
+
+    layers: list[LayerTime]
+    step_ms: float
+    rounds_ms: list[float]
+    samples_per_s: float
+    launches: int
+    peak_memory_bytes: int
+    data_bytes: int
+    device: str
+    precision: str
+    estimate: scaling.Estimate | None
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def as_text(self) -> str:
+        rows = [("Layer", "Forward ms", "Backward ms", "Rate", "Algorithms")]
+        for layer in self.layers:
+            times = f"{layer.forward_ms:.3f}", f"{layer.backward_ms:.3f}"
+            rows.append((layer.name, *times, layer.rate(), ", ".join(layer.algorithms)))
+        step = f"{self.step_ms:.3f} ms in {self.launches} launches"
+        peak = f"{memory(self.peak_memory_bytes)}, of which {memory(self.data_bytes)} is data"
+        totals = [
+            ("Device", f"{self.device}, {self.precision}"),
+            ("Step", f"{step}: {self.samples_per_s:,.0f} samples/s"),
+            ("Peak memory", peak),
+        ]
+        if estimate := self.estimate:
+            outlook = (
+                f"{estimate.step_ms:.3f} ms on {estimate.ranks} ranks with this batch each, "
+                f"{estimate.efficiency:.1%} efficient; backward hides all but "
+                f"{estimate.exposed_ms:.3f} of {estimate.all_reduce_ms:.3f} ms of all-reduce"
+            )
+            if estimate.contention_ms:
+                outlook += f", and loses {estimate.contention_ms:.3f} ms to NCCL's kernels"
+            totals.append(("Estimate", outlook))
+        return f"{table(rows, '<>>><')}\n\n{table(totals, '<<')}"
+
+
+def time_step(
+    config: Source,
+    overrides: Iterable[str] = (),
+    *,
+    trace: Path | None = None,
+    ranks: int | None = None,
+    bandwidth: float | None = None,
+) -> Timing:
+    """Time a config's training step. ``trace`` is a file for its timeline.
+
+    With ``ranks`` and their ``bandwidth`` in bytes a second, also estimate the step on that many.
+    """
+    with comm.job() as world:
+        if (ranks is None) != (bandwidth is None):
+            raise Refused("An estimate needs both --ranks and --bandwidth.")
+        if ranks is not None and world.size > 1:
+            raise Refused("An estimate starts from one process. Run it without a launcher.")
+        experiment = prepare(config, overrides)
+        with world.agreed():
+            batches = TrainingBatches(experiment)
+            step = TrainingStep(experiment, batches)
+        batches.load()
+        step.load()
+        (rounds_ms,) = _time_rounds(experiment, [step])
+        step_ms = statistics.median(rounds_ms)
+        layers = _time_layers(step)
+        if trace is not None:
+            _trace(experiment, step, trace)
+        estimate = None
+        if ranks is not None and bandwidth is not None:
+            estimate = estimate_scaling(experiment, batches, step, ranks, bandwidth)
+
+    experiment.readers.close()
+    return Timing(
+        layers=layers,
+        step_ms=step_ms,
+        rounds_ms=rounds_ms,
+        samples_per_s=1e3 * experiment.config.train.batch_size / step_ms,
+        launches=sum(len(program.plan.launches) * count for program, count in step.replays.items()),
+        peak_memory_bytes=step.memory_bytes,
+        data_bytes=batches.device_bytes,
+        device=experiment.device.description,
+        precision=experiment.precision_name,
+        estimate=estimate,
+    )
+
+
+def _time_rounds(
+    experiment: Experiment, rivals: Sequence[TrainingStep], rounds: int = ROUNDS
+) -> list[list[float]]:
+    """Each one's milliseconds in each round. They take turns, so a drift in speed affects all."""
+
+    def mean_seconds(step: TrainingStep, steps: int) -> float:
+        experiment.device.synchronize()
+        experiment.ranks.barrier()
+        started = time.perf_counter()
+        for _ in range(steps):
+            step.run()
+        experiment.device.synchronize()
+        return experiment.ranks.all_reduce(time.perf_counter() - started, "max") / steps
+
+    for step in rivals:
+        mean_seconds(step, 1)
+    steps = math.ceil(ROUND_SECONDS / mean_seconds(rivals[0], 2))
+    times: dict[TrainingStep, list[float]] = {step: [] for step in rivals}
+    for number in range(rounds):
+        for step in reversed(rivals) if number % 2 else rivals:
+            times[step].append(1e3 * mean_seconds(step, steps))
+    return list(times.values())
+
+
+def _time_layers(step: TrainingStep) -> list[LayerTime]:
+    layers: dict[str, LayerTime] = {}
+    # Ranks may differ in their micro-batches, but all have the same program with collectives.
+    for program, count in step.replays.items():
+        spans = typical_timeline(program, alone=True)
+        for launch, span in zip(program.plan.launches, spans, strict=True):
+            name = launch.scope.layer or "(other)"
+            layer = layers.setdefault(name, LayerTime(name))
+            if launch.scope.backward:
+                layer.backward_ms += count * (span.end - span.start)
+            else:
+                layer.forward_ms += count * (span.end - span.start)
+            layer.flops += count * launch.flops
+            layer.moved_bytes += count * launch.moved_bytes
+            if launch.call and launch.name not in layer.algorithms:
+                layer.algorithms.append(launch.name)
+    return list(layers.values())
+
+
+def _trace(experiment: Experiment, step: TrainingStep, path: Path) -> None:
+    """One micro-batch: the last, with the update, or in an exact step one of its equal groups."""
+    program = list(step.replays)[0 if experiment.config.train.exact else -1]
+    spans = typical_timeline(program, alone=False)
+    with experiment.ranks.agreed():
+        if experiment.ranks.rank == 0:
+            write_trace(path, program.plan, spans)
+
+
+def estimate_scaling(
+    experiment: Experiment,
+    batches: TrainingBatches,
+    alone: TrainingStep,
+    ranks: int,
+    bandwidth: float,
+    multiprocessors: int = scaling.NCCL_MULTIPROCESSORS,
+    rounds: int = ROUNDS,
+) -> scaling.Estimate:
+    """Estimate the step on ``ranks`` ranks, by timing it on this one as it is planned for them.
+
+    Args:
+        alone: The loaded step of a lone rank.
+        bandwidth: The bytes that a rank can send in a second.
+        multiprocessors: How many of a GPU's each all-reduce takes.
+        rounds: How often each form of the step is timed, for a quarter of a second.
+    """
+    groups = [scaling.Unconnected(ranks)]
+    if experiment.device.uses_nccl and ranks > 1:
+        groups.append(scaling.Simulated(ranks, bandwidth, multiprocessors))
+    steps = [TrainingStep(experiment, batches, group) for group in groups]
+    for step in steps:
+        step.load()
+    alone_rounds, *other_rounds = _time_rounds(experiment, [alone, *steps], rounds)
+    alone_ms = statistics.median(alone_rounds)
+    # A GPU's speed drifts by more than the differences sought, so they are taken within rounds.
+    compute_ms, *simulated_ms = (
+        alone_ms + statistics.median(map(operator.sub, times, alone_rounds))
+        for times in other_rounds
+    )
+    step = steps[0]
+    timelines = {program: typical_timeline(program, alone=False) for program in step.replays}
+    lengths = {program: max(span.end for span in spans) for program, spans in timelines.items()}
+    # Timing every launch stretches a step, which would leave too long for hiding the all-reduces.
+    shrink = compute_ms / sum(count * lengths[program] for program, count in step.replays.items())
+    buckets, earlier_ms = [], 0.0
+    for program, count in step.replays.items():
+        # A collective's traffic is its input and its output, which are of one size.
+        buckets += [
+            scaling.Bucket(launch.moved_bytes // 2, earlier_ms + shrink * span.start)
+            for launch, span in zip(program.plan.launches, timelines[program], strict=True)
+            if launch.is_collective
+        ]
+        earlier_ms += shrink * count * lengths[program]
+    return scaling.estimate(buckets, alone_ms, compute_ms, ranks, bandwidth, *simulated_ms)

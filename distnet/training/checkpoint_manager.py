@@ -1,0 +1,270 @@
+"""When a run saves its checkpoints and its best model, without holding up its steps."""
+
+from __future__ import annotations
+
+import math
+import queue
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from distnet import comm
+from distnet.checkpoint.cadence import Cadence, Cost, Milestone, with_milestone
+from distnet.checkpoint.state import Snapshot, first_not_finite, snapshot, state_of
+from distnet.checkpoint.store import Store
+from distnet.checkpoint.survivor import settled_copy
+from distnet.checkpoint.train_state import Evaluated, TrainState, is_better
+from distnet.checkpoint.writer import Writer
+from distnet.comm.rescue import rescuing
+from distnet.errors import Refused
+from distnet.formats.checkpoint import Checkpoint
+from distnet.formats.safetensors import read_description, save_model
+from distnet.runs.folder import RunFolder, cannot_write
+from distnet.runs.logs import logger
+from distnet.stderr import say
+from distnet.training.experiment import Experiment
+from distnet.training.monitor import Monitor
+from distnet.training.resuming import Start, details_of
+from distnet.training.step import Metrics, TrainingStep
+
+# A device's first snapshot has to pin host memory, which is slow, so a rehearsal does that. It is
+# spread over the steps from half-way to the first save, or from this time, and so a short run pays
+# nothing. For a save by steps, it comes before the first.
+REHEARSAL_SECONDS = 30.0
+# A survivor's save may take this long, and as much again for each so many bytes.
+RESCUE_SECONDS, RESCUE_BYTES = 10.0, 10**9
+
+
+class CheckpointManager:
+    """Saves for a run in ``folder``. All ranks call its methods at the same points."""
+
+    def __init__(
+        self, experiment: Experiment, folder: RunFolder, store: Store, start: Start
+    ) -> None:
+        self._experiment = experiment
+        self._folder = folder
+        self._every = experiment.config.checkpoint.every
+        self._store = store
+        self._state = state = state_of(experiment.model, experiment.optimizer, experiment.scaler)
+        self._nbytes = sum(x.node.nbytes for group in state.values() for x in group.values())
+        self._cadence = Cadence(self._nbytes)
+        self._milestones = [Milestone(*milestone) for milestone in start.milestones]
+        self._stalled_seconds = self._copying_seconds = 0.0
+        self._total_cost = Cost()
+        keep = experiment.config.checkpoint.keep
+        self._writer = Writer(store, state, experiment.ranks, keep, folder.flush_metrics)
+        self._saved_step = start.train_state.step if start.has_checkpoint else None
+        self._started = self._last_asked = time.monotonic()
+
+        self.best = _kept_best(folder) if start.keeps_best else None
+        """On rank 0, the evaluation of the best model. It may lie beyond the last checkpoint."""
+        self._writing_best: Future[None] | None = None
+        self._weights: Snapshot | None = None
+
+        groups = state.values() if experiment.ranks.rank == 0 else [state["model"]]
+        is_needed = self._every is not None and not experiment.device.is_synchronous
+        self._unrehearsed = [x for group in groups for x in group.values() if is_needed]
+        self._rehearsed: list[Snapshot] = []
+
+    def get_ready(self, steps_left: int) -> None:
+        """Prepare for a checkpoint that is due soon. The steps begin after this."""
+        is_soon = isinstance(self._every, int) and self._every < steps_left
+        while is_soon and self._unrehearsed:
+            self._rehearse()
+        self._started = self._last_asked = time.monotonic()
+
+    @contextmanager
+    def rescuing(self, step: TrainingStep, train_state: Callable[[], TrainState]) -> Iterator[None]:
+        """If a rank is lost inside, one that survives and sees the folder saves the last step."""
+        ranks, written = self._experiment.ranks, None
+        with suppress(OSError):
+            written = self._folder.config_path.stat().st_mtime_ns
+        everyones = ranks.all_gather_objects(written)
+        candidates = [rank for rank, theirs in enumerate(everyones) if theirs == everyones[0]]
+        seconds = RESCUE_SECONDS * (1 + self._nbytes / RESCUE_BYTES)
+        with rescuing(
+            lambda: self._rescue(step, train_state),
+            seconds,
+            ranks.rank,
+            candidates if self._every is not None else [],
+        ):
+            yield
+
+    def offer_best(self, evaluated: Evaluated) -> None:
+        """Keep the model that has just been evaluated, if it is the best."""
+        experiment = self._experiment
+        is_best = is_better(evaluated, self.best, experiment.config.train.best_by)
+        if is_best and experiment.ranks.rank == 0:
+            self._wait_for_best()
+            averages = experiment.optimizer.averages()
+            self.best, weights = evaluated, snapshot(experiment.model.variables() | averages)
+            self._writing_best = self._writer.thread.submit(self._write_best, weights, evaluated)
+            # A checkpoint of this step can share the copy, if that is of the weights being trained.
+            self._weights = None if averages else weights
+
+    def after(
+        self, step: TrainingStep, monitor: Monitor, train_state: Callable[[], TrainState]
+    ) -> None:
+        """Move a save on, or begin one that is due. More steps follow this one."""
+        ranks, number, now = self._experiment.ranks, step.steps_taken, time.monotonic()
+        is_due = ranks.granted("save") or (
+            isinstance(self._every, int) and number % self._every == 0
+        )
+        if is_due or self._writer.has_ended():
+            self._move_on(step, monitor)
+        if is_due:
+            self._unrehearsed.clear()
+            self._rehearsed.clear()
+            self._begin(step, train_state())
+            self._last_asked = time.monotonic()
+        elif self._unrehearsed and now - self._started > min(REHEARSAL_SECONDS, self._period / 2):
+            self._rehearse()
+        self._weights = None
+
+        if ranks.rank == 0 and now - self._last_asked >= self._period:
+            # The clock starts again when the request is granted.
+            self._last_asked = math.inf
+            ranks.ask("save")
+
+    def finish(self, step: TrainingStep, monitor: Monitor, train_state: TrainState) -> None:
+        """Save the present state, and wait until it and the best model are safe."""
+        self._move_on(step, monitor)
+        self._writer.wait()
+        step.check(train_state.step, step.metrics_later()()._replace(stalled=0))
+        if train_state.step != self._saved_step:
+            self._begin(step, train_state, is_last=True)
+            # A state that may be beyond rescue is saved when asked for, but displaces no other.
+            self._writer.publish(prune=_is_healthy(step.metrics_later()()))
+            self._writer.wait()
+        self._wait_for_best()
+        with self._experiment.ranks.agreed():
+            if self._folder.fault:
+                raise self._folder.fault
+
+    def close(self) -> None:
+        self._writer.close()
+
+    @property
+    def _period(self) -> float:
+        if self._every == "auto":
+            return self._cadence.seconds
+        return self._every.total_seconds() if isinstance(self._every, timedelta) else math.inf
+
+    def _begin(self, step: TrainingStep, train_state: TrainState, is_last: bool = False) -> None:
+        self._writer.wait()
+        self._note_cost()
+        if self._every == "auto":
+            new = Milestone(train_state.step, train_state.train_seconds)
+            keep = self._experiment.config.checkpoint.keep
+            self._milestones = with_milestone(self._milestones, new, keep, is_last)
+            self._writer.protected = {milestone.step for milestone in self._milestones}
+
+        # The steps that follow wait for the copies, which the device makes between these marks.
+        started, marks = time.perf_counter(), queue.SimpleQueue[Callable[[], Metrics]]()
+        marks.put(step.metrics_later())
+        self._writer.thread.submit(self._time_copies, marks)
+        try:
+            self._writer.begin(train_state.step, self._details(train_state), self._weights)
+        finally:
+            marks.put(step.metrics_later())
+        self._stalled_seconds += time.perf_counter() - started
+
+    def _details(self, train_state: TrainState) -> dict[str, Any]:
+        return details_of(self._experiment, train_state) | {"milestones": self._milestones}
+
+    def _time_copies(self, marks: queue.SimpleQueue[Callable[[], Metrics]]) -> None:
+        marks.get()()
+        started = time.perf_counter()
+        marks.get()()
+        self._copying_seconds += time.perf_counter() - started
+
+    def _note_cost(self) -> None:
+        """Tell the cadence what the previous save has cost, now that it is over."""
+        writer, before = self._writer, self._total_cost
+        training = max(self._stalled_seconds, self._copying_seconds)
+        if self._experiment.device.is_synchronous:
+            # The thread takes a core from the steps, for which all ranks then wait.
+            training += writer.processor_seconds
+        self._total_cost = total = Cost(training, writer.elapsed_seconds)
+        if total.storage > before.storage:
+            self._cadence.note(
+                Cost(total.training - before.training, total.storage - before.storage)
+            )
+
+    def _rescue(self, step: TrainingStep, train_state: Callable[[], TrainState]) -> None:
+        arrays = settled_copy({**self._state, "step": step.variables})
+        ended = arrays.pop("step")
+        number, metrics = int(ended["number"]), Metrics(*ended["metrics"].tolist())
+        is_finite = not any(map(first_not_finite, arrays.values()))
+        if number <= max([0, *self._store.steps()]) or not (is_finite and _is_healthy(metrics)):
+            return
+        details = self._details(replace(train_state(), step=number))
+        self._store.add(Checkpoint(number, arrays, details))
+        say(f"Rank {self._experiment.ranks.rank} has saved step {number}.")
+
+    def _move_on(self, step: TrainingStep, monitor: Monitor) -> None:
+        begun = self._writer.unpublished
+        if begun is None:
+            self._writer.wait()
+            return
+        monitor.catch_up(begun)
+        later_metrics = step.metrics_later()
+
+        def approve() -> bool:
+            # Weights can be finite and still too large for any step to succeed.
+            if _is_healthy(later_metrics()):
+                return True
+            logger.warning(f"Step {begun} is not saved, because the steps after it are skipped.")
+            return False
+
+        self._writer.publish(approve)
+
+    def _rehearse(self) -> None:
+        self._rehearsed.append(snapshot({"": self._unrehearsed.pop()}))
+        if not self._unrehearsed:
+            self._rehearsed.clear()
+
+    def _wait_for_best(self) -> None:
+        if self._writing_best is not None:
+            with comm.busy("saving the best model"):
+                wait([self._writing_best])
+            self._writing_best.result()
+
+    def _write_best(self, weights: Snapshot, evaluated: Evaluated) -> None:
+        if first_not_finite(weights()):
+            return
+        description = describe_model(self._experiment) | {"evaluation": evaluated}
+        try:
+            save_model(self._folder.best_path, weights(), description)
+        except OSError as error:
+            self._folder.fault = cannot_write(self._folder.best_path, error)
+
+
+def describe_model(experiment: Experiment) -> dict[str, Any]:
+    """What is needed to rebuild the model and its preprocessing, and to know its data again."""
+    section, dataset = experiment.config.model, experiment.dataset
+    return {
+        "model": section and replace(section, freeze=(), weights=None).as_section(),
+        "model_shape": experiment.shape,
+        "model_fingerprint": experiment.model_fingerprint,
+        **dataset.description.as_json(),
+        "trained_on": experiment.trained_on,
+    }
+
+
+def _kept_best(folder: RunFolder) -> Evaluated | None:
+    if folder.rank != 0 or not folder.best_path.exists():
+        return None
+    try:
+        return read_description(folder.best_path).get("evaluation")
+    except Refused as error:
+        logger.warning(f"{error} The next evaluation's model replaces it.")
+        return None
+
+
+def _is_healthy(metrics: Metrics) -> bool:
+    return math.isfinite(metrics.loss) and not metrics.stalled and not metrics.failures

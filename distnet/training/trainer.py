@@ -1,0 +1,208 @@
+"""The steps and evaluations of one job, up to the end of its run or an agreed stop."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from distnet import comm
+from distnet.checkpoint.store import Store
+from distnet.checkpoint.train_state import BROKEN_SAMPLE_ADVICE, TrainState
+from distnet.errors import Failed, Refused
+from distnet.formats.safetensors import save_model
+from distnet.runs.folder import RunFolder, cannot_write
+from distnet.runs.logs import logger
+from distnet.runs.progress import Progress
+from distnet.text import counted
+from distnet.training.batches import TrainingBatches
+from distnet.training.callbacks import Callbacks
+from distnet.training.checkpoint_manager import CheckpointManager, describe_model
+from distnet.training.experiment import Experiment
+from distnet.training.initialization import calibrate, share_given_values
+from distnet.training.monitor import Monitor
+from distnet.training.resuming import Start
+from distnet.training.step import TrainingStep
+from distnet.training.summary import introduction, summary_of
+from distnet.training.usage import Usage
+from distnet.training.validation import evaluation_in_training
+
+
+class Trainer:
+    """Gives the model its first values, which a checkpoint may replace. Next comes `plan`."""
+
+    def __init__(
+        self, experiment: Experiment, folder: RunFolder, store: Store, callbacks: Callbacks
+    ) -> None:
+        self._experiment = experiment
+        self._folder = folder
+        self._store = store
+        self._callbacks = callbacks
+        self._train_state = TrainState()
+        self._bad_sample: Refused | None = None
+        self._seconds_per_rank: list[dict[str, float]] = []
+
+        started = time.perf_counter()
+        with experiment.ranks.agreed():
+            self._batches = TrainingBatches(experiment)
+            with experiment.active():
+                calibrate(experiment)
+        share_given_values(experiment)
+        self._setup_seconds = time.perf_counter() - started
+
+    def plan(self) -> None:
+        self._step = TrainingStep(self._experiment, self._batches)
+        started = time.perf_counter()
+        self._evaluation = evaluation_in_training(self._experiment)
+        self._setup_seconds += time.perf_counter() - started
+
+    def read_data(self, first_step: int) -> None:
+        """All ranks call this together."""
+        self._batches.load(first_step)
+        self._evaluation.load()
+
+    def complete(self, start: Start, job_started: float) -> dict[str, Any]:
+        """Train from ``start`` until the run is finished or stopped, and give its summary.
+
+        The time limit counts from ``job_started``, a reading of ``time.monotonic``.
+        """
+        experiment, self._train_state = self._experiment, start.train_state
+        logger.info(introduction(experiment))
+        for note in experiment.notes if start.train_state.step == 0 else ():
+            logger.info(note)
+        self._step.resume_at(start.train_state.step)
+        self._checkpoints = CheckpointManager(experiment, self._folder, self._store, start)
+        try:
+            self._load()
+            is_finished = self._train(job_started)
+            self._checkpoints.close()
+            self._callbacks.close()
+            if is_finished:
+                _adopt_averages(experiment)
+            summary = self._summary("finished" if is_finished else "stopped")
+            with experiment.ranks.agreed(), comm.busy("saving the model"):
+                if is_finished and experiment.ranks.rank == 0:
+                    self._save_model()
+                self._folder.write_summary(summary)
+        except Failed as error:
+            # Any other error ends the job at once, without waiting for a slow disk.
+            self._checkpoints.close()
+            with suppress(Failed):
+                self._folder.write_summary(self._summary("failed") | {"error": str(error)})
+            raise
+        if not is_finished:
+            logger.info(
+                f"Stopped at step {summary['steps']}, which is saved in "
+                f"{self._store.name_of(summary['steps'])}. The same command goes on from there."
+            )
+        return experiment.ranks.broadcast_object(summary)
+
+    @property
+    def _is_over(self) -> bool:
+        experiment, train_state = self._experiment, self._train_state
+        is_at_end = train_state.step == experiment.total_steps
+        return is_at_end or train_state.is_out_of_patience(experiment.config.train.early_stopping)
+
+    def _load(self) -> None:
+        experiment = self._experiment
+        self._step.load()
+        self._checkpoints.get_ready(experiment.total_steps - self._train_state.step)
+        experiment.device.synchronize()
+        experiment.ranks.barrier()
+
+    def _train(self, job_started: float) -> bool:
+        """Take the steps and save their outcome, and say whether that finishes the run."""
+        experiment, step, train_state = self._experiment, self._step, self._train_state
+        ranks, total_steps = experiment.ranks, experiment.total_steps
+        clock_zero = time.perf_counter() - train_state.train_seconds - self._setup_seconds
+
+        def timed() -> TrainState:
+            seconds = time.perf_counter() - clock_zero - self._evaluation.compile_seconds
+            return replace(train_state, train_seconds=seconds)
+
+        with (
+            Progress(total_steps, enabled=ranks.rank == 0) as progress,
+            self._checkpoints.rescuing(step, timed),
+        ):
+            usage = Usage(self._batches, experiment.readers.workers)
+            monitor = Monitor(experiment, step, self._folder, progress, self._callbacks, usage)
+            try:
+                # An earlier job may have stopped in an evaluation, at a bad sample.
+                self._evaluate_if_due(monitor)
+                while not (self._is_over or self._bad_sample or ranks.granted("stop")):
+                    step.run()
+                    train_state.step = step.steps_taken
+                    monitor.after_step()
+                    self._evaluate_if_due(monitor)
+                    if not (self._is_over or self._bad_sample):
+                        self._ask_to_stop_if_due(job_started)
+                        self._checkpoints.after(step, monitor, timed)
+                monitor.catch_up(train_state.step)
+                is_finished = self._is_over
+                if is_finished and not train_state.is_evaluated:
+                    self._evaluate(monitor, is_last=True)
+            finally:
+                train_state.train_seconds = timed().train_seconds
+        self._seconds_per_rank = usage.per_rank(ranks)
+
+        if is_finished and train_state.step < total_steps:
+            evaluations = counted(train_state.evaluations_since_best, "evaluation")
+            logger.info(
+                f"Finishing early: {evaluations} in a row brought no better "
+                f"{experiment.config.train.best_by}."
+            )
+        # A job that finds the last checkpoint does not evaluate again, so this comes before it.
+        self._write_evaluation()
+        self._checkpoints.finish(step, monitor, train_state)
+        with ranks.agreed():
+            if fault := self._bad_sample or self._batches.fault:
+                raise Failed(f"{fault}\nStep {train_state.step} is saved. {BROKEN_SAMPLE_ADVICE}")
+        return is_finished
+
+    def _evaluate_if_due(self, monitor: Monitor) -> None:
+        """The one that follows the last step is not among these."""
+        experiment, step = self._experiment, self._train_state.step
+        period = (experiment.config.train.eval_every or 0) * experiment.sampler.steps_per_epoch
+        is_due = period and step % period == 0 and 0 < step < experiment.total_steps
+        if is_due and not self._train_state.is_evaluated:
+            self._evaluate(monitor)
+
+    def _evaluate(self, monitor: Monitor, is_last: bool = False) -> None:
+        try:
+            evaluated = {"step": self._train_state.step, **monitor.evaluate(self._evaluation)}
+        except Refused as refusal:
+            self._bad_sample = refusal
+            return
+        self._train_state.note(evaluated, self._experiment.config.train.best_by)
+        if is_last:
+            monitor.check_outcome(evaluated)
+        self._checkpoints.offer_best(evaluated)
+
+    def _write_evaluation(self) -> None:
+        if (details := self._evaluation.details()) and self._train_state.last:
+            self._folder.write_evaluation({"step": self._train_state.last["step"], **details})
+
+    def _ask_to_stop_if_due(self, job_started: float) -> None:
+        ranks, limit = self._experiment.ranks, self._experiment.config.train.time_limit
+        is_late = limit and time.monotonic() - job_started >= limit.total_seconds()
+        if ranks.rank == 0 and (is_late or self._folder.fault):
+            ranks.ask("stop")
+
+    def _summary(self, state: str) -> dict[str, Any]:
+        best, seconds = self._checkpoints.best, self._seconds_per_rank
+        return summary_of(self._experiment, state, self._train_state, best, seconds)
+
+    def _save_model(self) -> None:
+        experiment, path = self._experiment, self._folder.model_path
+        try:
+            save_model(path, experiment.model.state(), describe_model(experiment))
+        except OSError as error:
+            raise cannot_write(path, error) from error
+
+
+def _adopt_averages(experiment: Experiment) -> None:
+    """A finished model is the one that was evaluated. The checkpoint keeps the trained weights."""
+    variables = experiment.model.variables()
+    for name, average in experiment.optimizer.averages().items():
+        variables[name].assign(average)

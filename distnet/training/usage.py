@@ -1,0 +1,67 @@
+"""Where the time of each rank goes while it trains."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from distnet.comm import Communicator
+from distnet.comm.activity import activity
+from distnet.runs.logs import logger
+from distnet.training.batches import TrainingBatches
+
+# Waiting for data is worth a warning from this share of the time on, once this long has passed.
+NOTABLE_SHARE = 0.1
+SETTLING_SECONDS = 5.0
+
+
+class Usage:
+    """Counts from its creation."""
+
+    def __init__(self, batches: TrainingBatches, workers: int) -> None:
+        self._batches = batches
+        self._workers = workers
+        self._started = time.perf_counter()
+        self._excluded_waits = _seconds_in_collectives()
+        self._has_warned = False
+        self.paused_seconds = 0.0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work other than training steps."""
+        started, waited = time.perf_counter(), _seconds_in_collectives()
+        yield
+        self.paused_seconds += time.perf_counter() - started
+        self._excluded_waits += _seconds_in_collectives() - waited
+
+    def warn_if_starved(self) -> None:
+        seconds = time.perf_counter() - self._started - self.paused_seconds
+        share = self._batches.waited_seconds / seconds
+        if seconds > SETTLING_SECONDS and share > NOTABLE_SHARE and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                f"The device waits for data {share:.0%} of the time. Try more than "
+                f"data.workers={self._workers}, a data.memory that holds all samples, or a file "
+                "made by distnet pack."
+            )
+
+    def per_rank(self, ranks: Communicator) -> list[dict[str, float]]:
+        """Each rank's seconds. All ranks call this together."""
+        seconds = time.perf_counter() - self._started - self.paused_seconds
+        waited = _seconds_in_collectives() - self._excluded_waits
+        own = seconds, self._batches.waited_seconds, waited, self.paused_seconds
+        everyones = ranks.all_gather_objects(own)
+        # What even the last rank spends in collectives is their own work, beside the backward pass.
+        least = min(waited for _, _, waited, _ in everyones)
+        found = []
+        for seconds, data, waited, other in everyones:
+            waiting = min(waited - least, max(0.0, seconds - data))
+            compute = max(0.0, seconds - data - waiting)
+            parts = {"compute": compute, "data": data, "waiting": waiting, "other": other}
+            found.append({name: round(value, 3) for name, value in parts.items()})
+        return found
+
+
+def _seconds_in_collectives() -> float:
+    return activity.heartbeat().waited_seconds
