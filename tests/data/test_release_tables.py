@@ -45,3 +45,8 @@ def test_a_model_gets_the_same_inputs_and_labels(stacked):
     known = Description.from_json(RELEASE)
     assert stacked(read_inputs(["t.csv"], known))[[2, 4, 6]].tolist() == HELD_OUT
     assert from_files(known, path="t.csv", val=1.0).val.labels.tolist() == [0, 0, 1] * 5
+
+
+def test_a_model_keeps_its_decimal_mark_for_any_separator(here):
+    (here / "new.csv").write_text("n;patient_id;tree\n1,125;P0;oak\n")
+    assert read_inputs(["new.csv"], Description.from_json(RELEASE)).read(0)[0] == 1125

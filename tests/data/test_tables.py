@@ -112,6 +112,11 @@ def test_the_encoding_is_found(encoding, classes, whole):
     assert whole(content.encode(encoding))[2] == classes
 
 
+def test_a_few_kanji_are_not_taken_for_korean(whole):
+    content = "重さ,長さ,都市,class\n" + "1.332,6.4,大阪,犬\n1.476,4.6,東京,猫\n" * 30
+    assert whole(content.encode("shift_jis"))[2] == ("犬", "猫")
+
+
 def test_parquet_is_read_with_its_types(whole, save):
     frame = FRAME.astype({"depth": "Int8", "town": "category"})
     assert whole(frame.to_parquet(), "t.parquet") == whole(CLEAN)
@@ -219,6 +224,18 @@ def test_a_repeating_id_keeps_its_rows_in_one_part(more, save, stacked):
     np.testing.assert_array_equal(stacked(again.val.inputs), stacked(data.val.inputs))
 
 
+@pytest.mark.parametrize("name", ["patient_nbr", "pid", "MRN", "USUBJID", "Customer No.", "uuid"])
+def test_the_usual_names_of_ids_make_groups(name, save):
+    data = from_files(path=save(visits().replace("patient_id", name)))
+    assert (data.description.recipe["keys"]["groups"], data.shape) == (name, (1,))
+
+
+@pytest.mark.parametrize("name", ["lipid", "fluid", "pt", "patient_age", "visit_number"])
+def test_a_name_that_resembles_an_id_is_an_input(name, save):
+    recipe = from_files(path=save(visits().replace("patient_id", name))).description.recipe
+    assert recipe["features"][1]["name"] == name
+
+
 def test_an_id_that_is_a_category_or_the_class_makes_no_groups(save):
     recipe = from_files(path=save(visits()), categories="patient_id").description.recipe
     assert (recipe["features"][1]["name"], recipe["keys"]["groups"]) == ("patient_id", None)
@@ -308,6 +325,43 @@ def test_later_files_are_read_as_the_training_file_was_or_in_their_own_way(
     for path in ("t.csv", save(plain, "plain.csv")):
         assert stacked(read_inputs([path], known)).tolist() == INPUTS
         assert stacked(from_files(known, path=path, val=1.0).val.inputs).tolist() == INPUTS
+
+
+COMMAS = "x;label\n" + "1,5;a\n2,25;b\n" * 3
+POINTS = COMMAS.replace(",", ".").replace(";", ",")
+
+
+@pytest.mark.parametrize(
+    ("trained", "later", "value"),
+    [
+        (COMMAS, "x,label\n1.125,a\n", 1.125),
+        (COMMAS, "x;label\n1,125;a\n", 1.125),
+        (COMMAS, "x;label\n1.125;a\n", 1125),
+        (POINTS, "x;label\n1,25;a\n", 1.25),
+        (POINTS, "1,25;a\n", 1.25),
+        (POINTS, 'x,label\n"1,125",a\n', 1125),
+    ],
+)
+def test_the_decimal_mark_of_training_holds_only_with_its_separator(trained, later, value, save):
+    data = from_files(path=save(trained), val=save(later, "new.csv"))
+    scored = from_files(data.description, path="new.csv", val=1.0)
+    for inputs in (data.val.inputs, scored.val.inputs, read_inputs(["new.csv"], data.description)):
+        assert inputs.read(0).tolist() == [value]
+
+
+@pytest.mark.parametrize("cell", ["1.125", "1,125"])
+def test_a_single_column_has_either_decimal_mark(cell, save):
+    known = from_files(path=save(COMMAS)).description
+    assert read_inputs([save(f"x\n{cell}\n", "new.csv")], known).read(0).tolist() == [1.125]
+
+
+@pytest.mark.parametrize("trained", [POINTS, COMMAS.replace(",", "")], ids=["points", "whole"])
+def test_a_decimal_mark_that_training_does_not_settle_needs_the_key(trained, save):
+    known = from_files(path=save(trained)).description
+    with pytest.raises(Refused, match=r"1,125 could have .* Set data.decimal"):
+        read_inputs([save("x;label\n1,125;a\n", "new.csv")], known)
+    later = from_files(known, path="new.csv", val=1.0, decimal="comma")
+    assert later.val.inputs.read(0).tolist() == [1.125]
 
 
 def test_a_list_may_leave_out_extensions_and_later_lists_find_its_folder(save, save_image):

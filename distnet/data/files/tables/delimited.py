@@ -24,7 +24,8 @@ TOO_LONG = (
 )
 
 
-def read_delimited(path: str, text: str, keys: Keys) -> TableFile:
+def read_delimited(path: str, text: str, keys: Keys, usual: str | None = None) -> TableFile:
+    """The table in a text. ``usual`` is its decimal mark, unless its numbers or keys name one."""
     separator, header, head, above, _ = dialect = find_dialect(path, text, keys)
     if not head:
         raise Refused(f"{path} has a header, but no rows below it.")
@@ -32,7 +33,9 @@ def read_delimited(path: str, text: str, keys: Keys) -> TableFile:
         raise Refused(f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}.")
     numeric = numeric_columns(head)
     cells = sorted({row[n] for row in head for n in numeric if n < len(row)})
-    decimal = keys.decimal or find_decimal(path, cells, separator, keys.recipe.get("decimal"))
+    marks = {".", ","}.intersection("".join(cells))
+    usual = usual or _trained_decimal(keys, separator, shows_separator=width > 1 or "," in marks)
+    decimal = keys.decimal or find_decimal(path, cells, separator, usual)
     # The first row sets the width for pandas, which would cut or shift a longer one.
     content = f"{separator.join('0' * width)}\n{dialect.data}".encode()
 
@@ -81,7 +84,17 @@ def read_delimited(path: str, text: str, keys: Keys) -> TableFile:
         if name or is_used[number]:
             columns[name or f"Unnamed: {number}"] = frame[number]
     found = {"separator": separator, "header": keys.header if header else False}
+    # Whole numbers say nothing of the mark that a later file has.
+    found["decimal"] = decimal if marks else keys.decimal
     return TableFile(path, columns, rows, decimal, found, as_typed)
+
+
+def _trained_decimal(keys: Keys, separator: str, shows_separator: bool) -> str | None:
+    """The training file's decimal mark, if this file is saved in the same way."""
+    if keys.version == 1:
+        return keys.recipe.get("decimal")
+    is_alike = shows_separator and separator == keys.trained("separator")
+    return keys.trained("decimal") if is_alike else None
 
 
 def _names(dialect: Dialect, width: int, keys: Keys) -> Sequence[str]:

@@ -70,8 +70,7 @@ def read_workbook(path: str, keys: Keys) -> TableFile:
         raise Unclear(f"{path} has several tables. {advice}", "sheet", name)
     text = texts[name].dropna(axis=1, how="all").to_csv(header=False, index=False)
     # The reader writes numbers with a point, whatever the workbook shows.
-    keys = replace(keys, separator=",", recipe={**keys.recipe, "decimal": "point"})
-    file = read_delimited(path, text, keys)
+    file = read_delimited(path, text, replace(keys, separator=","), usual="point")
     return replace(file, found={"header": file.found["header"], "sheet": name})
 
 

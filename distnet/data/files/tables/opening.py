@@ -61,7 +61,10 @@ def _read_as_trained(path: str, text: str, keys: Keys) -> TableFile:
     if "keys" in keys.recipe and (needed or header is not False):
         with suppress(Refused):
             file = _read(path, text, replace(keys, header=header, separator=separator))
-            if all(map(file.find, needed or [keys.recipe["file_column"]])):
+            # Commas also cut 1,5;2,5 into columns, so only a header confirms them.
+            if separator == "," and file.found.get("header") is False and keys.version > 1:
+                keys = replace(keys, header=header)
+            elif all(map(file.find, needed or [keys.recipe["file_column"]])):
                 return file
     return _read(path, text, keys)
 

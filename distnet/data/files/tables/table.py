@@ -17,7 +17,12 @@ from distnet.graph.node import Array
 from distnet.spelling import suggestion
 
 ID = re.compile(r"(?i:(.*[-_. ])?id)|.*[a-z]I[dD]")
-PERSON = re.compile(r"(patient|subject|participant|speaker)(id|no|nr|number)?|(user|customer)id")
+NUMBER = "(id|no|nr|nbr|num|number|code|key)"
+PERSON = re.compile(
+    rf"(patient|subject|participant|speaker|respondent){NUMBER}?"
+    rf"|(pat|pt|u?subj|person|user|customer|client|member|account|(medical)?record){NUMBER}"
+    rf"|(patient)?(mrn|pid|ssn|[gu]?uid){NUMBER}?"
+)
 
 
 def fold(name: str) -> str:
@@ -25,7 +30,7 @@ def fold(name: str) -> str:
 
 
 def is_id(name: str) -> bool:
-    """Whether a column's name is like ``id``, ``patient_id``, ``VisitId`` or ``subject``."""
+    """Whether a column's name is like ``id``, ``patient_id``, ``VisitId`` or ``MRN``."""
     return bool(ID.fullmatch(name) or PERSON.fullmatch(fold(name)))
 
 
