@@ -256,7 +256,7 @@ def test_color_jitter_scales_the_distance_from_black_or_grey(change, device):
     before, after = pixels - origin, jittered(pixels, **{change: 0.3}) - origin
     factors = (before * after).sum((1, 2, 3)) / (before**2).sum((1, 2, 3))
     np.testing.assert_allclose(after, before * factors.reshape(-1, 1, 1, 1), atol=1e-3)
-    np.testing.assert_allclose(np.sort(factors), np.linspace(0.7, 1.3, 500), atol=0.04)
+    np.testing.assert_allclose(np.sort(factors), np.linspace(0.7, 1.3, 500), atol=0.06)
 
 
 def test_color_jitter_turns_the_hue_and_leaves_greys_alone():

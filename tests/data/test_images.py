@@ -148,7 +148,7 @@ def test_size_and_channels_come_from_the_images_or_the_keys(photos, save_image):
 def test_opening_decodes_a_bounded_number_of_images(photos, monkeypatch):
     opened = []
     monkeypatch.setattr(images, "SURVEYED_IMAGES", 2)
-    monkeypatch.setattr("distnet.data.files.statistics.MAX_SAMPLES", 3)
+    monkeypatch.setattr("distnet.data.files.statistics.MAX_SURVEYED", 3)
     read = headers.read_bytes
     monkeypatch.setattr(headers, "read_bytes", lambda path: opened.append(path) or read(path))
     from_files(path=photos)

@@ -3,8 +3,13 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from distnet.tools.scaling import Unconnected
+from distnet.training.batches import TrainingBatches
+from distnet.training.experiment import prepare
+from distnet.training.step import TrainingStep
 from tests.train.conftest import SMALL
 
 # The rank dies as it is about to start step 8. Importing this file is part of building the model.
@@ -44,3 +49,33 @@ def test_the_run_goes_on_from_the_step_before_the_death(run_ranks, tmp_path, dev
         run_ranks(1, *command, "out=undisturbed")
         resumed, wanted = (Path(tmp_path, x, "model.safetensors") for x in ("run", "undisturbed"))
         assert resumed.read_bytes() == wanted.read_bytes()
+
+
+class FirstBucketFails(Unconnected):
+    """A peer that has died after it sent its last bucket, and before its first was fetched."""
+
+    prepared = 0
+
+    def transfer(self, op, source, memory):
+        self.prepared += 1
+        succeed, is_first = super().transfer(op, source, memory), self.prepared == 1
+
+        def run(*addresses):
+            if is_first:
+                raise ConnectionError("the peer is gone")
+            succeed(*addresses)
+
+        return run
+
+
+def test_a_failed_all_reduce_changes_no_variable_even_if_later_ones_succeed():
+    experiment = prepare("digits.yaml", ["device=cpu", "comm.bucket=1KiB"])
+    peers = FirstBucketFails(2)
+    step = TrainingStep(experiment, TrainingBatches(experiment), peers)
+    step.load()
+    before = experiment.model.state()
+    with pytest.raises(ConnectionError):
+        step.run()
+    assert peers.prepared > 1
+    np.testing.assert_equal(experiment.model.state(), before)
+    assert int(step.variables["number"]) == 0

@@ -55,8 +55,10 @@ class CpuProgram:
             if launch.stream != MAIN_STREAM and use_streams:
                 started[number] = COLLECTIVE_THREAD.submit(partial(runners[number], 0))
                 continue
-            for earlier in launch.waits & started.keys():
-                started[earlier].result()
+            # A wait for one collective stands for all before it, of which any may have failed.
+            last_awaited = max(launch.waits & started.keys(), default=-1)
+            for earlier in [x for x in started if x <= last_awaited]:
+                started.pop(earlier).result()
             runners[number](0)
         for future in started.values():
             future.result()

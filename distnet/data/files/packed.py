@@ -39,7 +39,7 @@ class Packed(Source):
     description: Description
 
     def __init__(self, open_files: OpenFileCache, path: str, keys: Keys) -> None:
-        self._shelf, self._path = open_files, path
+        self._open_files, self._path = open_files, path
         with reading(path, "a packed file"):
             file = open_files.hdf5(path)
             if (version := file.attrs["version"]) > VERSION:
@@ -87,7 +87,7 @@ class Packed(Source):
     def masks(self, recipe: Recipe) -> Samples:
         return Joined(
             [
-                StoredMasks(self._shelf, stored, self._path, is_stack, "absent")
+                StoredMasks(self._open_files, stored, self._path, is_stack, "absent")
                 for part in PARTS
                 for stored, is_stack, _ in self._arrays(part, "labels")
             ]
@@ -95,7 +95,7 @@ class Packed(Source):
 
     def stored_identities(self) -> tuple[Method, Array, tuple[str, ...]] | None:
         with reading(self._path, "a packed file"):
-            file = self._shelf.hdf5(self._path)
+            file = self._open_files.hdf5(self._path)
             if "identified_by" not in file:
                 return None
             how = json.loads(file["identified_by"][()])
@@ -105,7 +105,9 @@ class Packed(Source):
     def _inputs(self) -> Samples:
         return Joined(
             [
-                _PackedInputs(self._shelf, stored, is_stack, self._stored[f"{part}/places"], first)
+                _PackedInputs(
+                    self._open_files, stored, is_stack, self._stored[f"{part}/places"], first
+                )
                 for part in PARTS
                 for stored, is_stack, first in self._arrays(part, "inputs")
             ]
@@ -142,4 +144,4 @@ class _PackedInputs(StoredInputs):
 
     def place(self, row: int) -> str:
         with reading(self._stored.path):
-            return self._shelf.read(self._places, (self._first + int(row),)).item().decode()
+            return self._open_files.read(self._places, (self._first + int(row),)).item().decode()
