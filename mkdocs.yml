@@ -26,6 +26,7 @@ nav:
       - Reports: reports.md
   - Models:
       - Your own model: own-model.md
+      - Your own task: tasks.md
       - Layers, zoo and optimizers: models.md
       - Adding a function: adding-a-function.md
       - Formats and weights: formats.md

@@ -22,7 +22,6 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness import DISTNET, environment, parser_for, say
 from distnet import comm
 from distnet.launch.mpiexec import local_launcher
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import prepare
 from distnet.training.step import TrainingStep
 
@@ -90,7 +89,7 @@ def measure_cost(config: str, overrides: list[str], rounds: int) -> None:
         if world.size == 1:
             sys.exit("A lone process has no watchdog. Start this with mpirun -n 2.")
         experiment = prepare(config, overrides)
-        step = TrainingStep(experiment, TrainingBatches(experiment))
+        step = TrainingStep(experiment)
         step.load()
         [thread] = (each for each in threading.enumerate() if each.name == "distnet-watchdog")
         clock = time.pthread_getcpuclockid(thread.ident)

@@ -10,14 +10,13 @@ from pathlib import Path
 from benchmarks.link import Link
 from distnet import comm
 from distnet.tools.timeline import typical_timeline, write_trace
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import prepare
 from distnet.training.step import TrainingStep
 
 
 def loaded_step(config: str, overrides: list[str]) -> TrainingStep:
     experiment = prepare(config, overrides)
-    step = TrainingStep(experiment, TrainingBatches(experiment))
+    step = TrainingStep(experiment)
     step.load()
     step.run()
     return step

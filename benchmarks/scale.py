@@ -17,7 +17,6 @@ The bandwidths, in one direction:
 from benchmarks.harness import WORKLOADS, config_of, parser_for, say
 from distnet.tools import scaling
 from distnet.tools.timing import estimate_scaling
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import prepare
 from distnet.training.step import TrainingStep
 
@@ -51,15 +50,13 @@ def main() -> None:
     for workload in arguments.workloads:
         overrides = f"device={arguments.device}", *arguments.overrides
         experiment = prepare(config_of(workload), overrides)
-        batches = TrainingBatches(experiment)
-        alone = TrainingStep(experiment, batches)
-        batches.load()
+        alone = TrainingStep(experiment)
+        alone.loader.start()
         alone.load()
         say(f"{workload} on {experiment.device.description}, {experiment.precision_name}")
         for ranks, link, bandwidth in CLUSTERS:
             found = estimate_scaling(
                 experiment,
-                batches,
                 alone,
                 ranks,
                 bandwidth,

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from distnet.graph.dtypes import DType
     from distnet.graph.node import ShapeError
     from distnet.optim import LossScaler
+    from distnet.tasks.loss import Loss
+    from distnet.tasks.task import Task
     from distnet.training.job import Result, train
 
 __version__ = "0.1.0"
@@ -28,6 +30,7 @@ __all__ = [
     "Checkpoints",
     "DType",
     "Failed",
+    "Loss",
     "LossScaler",
     "Parameter",
     "Placement",
@@ -35,6 +38,7 @@ __all__ = [
     "Result",
     "ShapeError",
     "Stopped",
+    "Task",
     "Tensor",
     "Variable",
     "comm",
@@ -61,6 +65,7 @@ _HOMES = {
     "Checkpoints": "checkpoint.own_loop",
     "DType": "graph.dtypes",
     "Failed": "errors",
+    "Loss": "tasks.loss",
     "LossScaler": "optim",
     "Parameter": "core.variable",
     "Placement": "core.placement",
@@ -68,6 +73,7 @@ _HOMES = {
     "Result": "training.job",
     "ShapeError": "graph.node",
     "Stopped": "errors",
+    "Task": "tasks.task",
     "Tensor": "core.tensor",
     "Variable": "core.variable",
     "context": "core.context",

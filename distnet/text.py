@@ -39,6 +39,9 @@ def score_text(name: str, value: float | None) -> str:
 
 
 def headline(scores: Mapping[str, Any]) -> str:
-    """The score by which people judge this kind of target, like ``accuracy 94.20%``."""
-    name = next(name for name in HEADLINES if name in scores)
-    return f"{HEADLINES[name]} {score_text(name, scores[name])}"
+    """The score by which people judge this kind of task, like ``accuracy 94.20%``, or nothing."""
+    others = [x for x in scores if x.startswith("val_") and x not in ("val_loss", "val_samples")]
+    name = next((name for name in [*HEADLINES, *others] if name in scores), None)
+    if name is None:
+        return ""
+    return f"{HEADLINES.get(name, name.removeprefix('val_'))} {score_text(name, scores[name])}"

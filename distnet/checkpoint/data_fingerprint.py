@@ -38,7 +38,7 @@ def fingerprint_of(dataset: Dataset) -> Fingerprint:
     for split, checksums in zip(splits, known, strict=True):
         found["classes"] += [dataset.class_names, checksums.get("classes")]
         found["inputs"] += [checksums.get("names"), _of_part(split.inputs, checksums.get("inputs"))]
-        if dataset.description.target == "mask":
+        if dataset.description.has_masks:
             found["labels"].append(len(split))
             found["masks"].append(_of_part(split.labels, checksums.get("masks")))
         else:

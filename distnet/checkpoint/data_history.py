@@ -47,9 +47,3 @@ def history_for_resuming(stored: Mapping[str, Any], changed: Collection[str]) ->
     if PREPROCESSING_KEYS.intersection(changed):
         return replace(history, classes=description)
     return replace(history, classes=description, preprocessing=description)
-
-
-def is_held_out_by_position(dataset: Dataset) -> bool:
-    """Whether a change to the samples may move those that were trained on to validation."""
-    record = dataset.record
-    return record is not None and record.method == "position" and record.share is not None

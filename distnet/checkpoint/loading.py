@@ -48,6 +48,8 @@ class Saved:
     """The size and the checksums of its run's data."""
     fingerprint: Fingerprint = field(default_factory=dict)
     """What the model computed when it was trained."""
+    task: str | None = None
+    """The name of the user's own task, if it was trained for one."""
 
 
 def open_model(
@@ -145,7 +147,8 @@ def _open_file(
     now = fingerprint(model, shape, built_from, ["evaluation"]) if as_trained else {}
     if has_changed(as_trained, now, "evaluation"):
         _report_change(name, built_from or "The model", is_chosen)
-    return Saved(model, shape, description, name, config_path, section, trained_on, as_trained)
+    recorded = section, trained_on, as_trained, stored.get("task")
+    return Saved(model, shape, description, name, config_path, *recorded)
 
 
 def _report_change(name: str, built_from: str, is_chosen: bool) -> None:

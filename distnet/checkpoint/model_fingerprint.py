@@ -15,7 +15,7 @@ import importlib.util
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
@@ -26,7 +26,7 @@ import numpy as np
 from distnet.comm.discovery import announced_size
 from distnet.config.loading import PACKAGE
 from distnet.config.model_section import file_of
-from distnet.config.user_model import module_name
+from distnet.config.user_code import module_name
 from distnet.core import trees
 from distnet.core.context import using
 from distnet.core.storage import Stored
@@ -40,6 +40,8 @@ from distnet.graph.loop import Body
 from distnet.graph.node import Node, Placeholder, Shape, ancestors, input_node
 from distnet.nn import Module
 from distnet.optim.multipliers import multiplied
+from distnet.tasks.supervised import Supervised
+from distnet.tasks.task import Task
 
 Mode = Literal["evaluation", "training"]
 Fingerprint = Mapping[str, str]
@@ -66,12 +68,36 @@ def fingerprint(
     file = file_of(name) if name else None
     if name and not file:
         return {}
-    digests = {"tracer": _digest(_own_code(), announced_size()), "code": _users_code(model, file)}
+    classes = {type(part).__module__ for part in model.modules().values()}
+    digests = {"tracer": _digest(_own_code(), announced_size()), "code": _users_code(classes, file)}
+    imported = [x for x in model.modules().values() if isinstance(x, ImportedModel)]
+    samples = max([SAMPLES, *(declared_input(x)[0] for x in imported)])
+
+    def forward() -> Any:
+        return model(placeholder((samples, *shape)))
+
     for mode in modes:
         # A model that only takes its run's batch size is known by its code alone. A real mistake
         # comes up again when the step is traced, with a better message.
         with suppress(Exception):
-            digests[mode], digests[f"{mode} constants"] = _graph(model, shape, mode)
+            digests[mode], digests[f"{mode} constants"] = _graph(model, forward, mode)
+    return digests
+
+
+def task_fingerprint(task: Task, model: Module, losses: Callable[[int], Any]) -> Fingerprint:
+    """The fingerprint of a task or a loss of the user's own, in training mode.
+
+    Args:
+        losses: Traces the task's losses for a number of samples.
+    """
+    if isinstance(task, Supervised) and task.criterion.is_builtin:
+        return {}
+    own = task.criterion.function if isinstance(task, Supervised) else type(task)
+    code = _users_code({own.__module__}, None)
+    digests = {"tracer": _digest(_own_code(), announced_size()), "code": code}
+    with suppress(Exception):
+        found = _graph(model, functools.partial(losses, SAMPLES), "training")
+        digests["training"], digests["training constants"] = found
     return digests
 
 
@@ -86,14 +112,12 @@ def has_changed(before: Fingerprint, now: Fingerprint, mode: Mode) -> bool:
     return mode in differing and "tracer" not in differing
 
 
-def _graph(model: Module, shape: Shape, mode: Mode) -> tuple[str, str]:
+def _graph(model: Module, forward: Callable[[], Any], mode: Mode) -> tuple[str, str]:
     """Digests of the operations, with variables by their names, and of the arrays of constants."""
     names = {variable.memory: name for name, variable in model.variables().items()}
-    imported = [x for x in model.modules().values() if isinstance(x, ImportedModel)]
-    samples = max([SAMPLES, *(declared_input(x)[0] for x in imported)])
     settings = using(training=mode == "training", placement=None, precision="fp32", seed=0)
     with tracing(Trace(eager=False)) as trace, settings:
-        outputs = trees.leaves(model(placeholder((samples, *shape))))
+        outputs = trees.leaves(forward())
         results = {f"output {i}": x.node for i, x in enumerate(outputs) if isinstance(x, Tensor)}
         trace.settle_averages()
         results |= {names[x]: value for x, value in trace.assignments.items() if x in names}
@@ -151,13 +175,12 @@ def _own_code() -> str:
     return _digest(*(file.read_bytes() for file in files))
 
 
-def _users_code(model: Module, file: Path | None) -> str:
-    """A digest of the model's file, those of its classes, and the user's files that they import."""
+def _users_code(modules: set[str], file: Path | None) -> str:
+    """A digest of ``file``, the files of Python ``modules``, and the user's that they import."""
     if file and is_network(file):
         with file.open("rb") as opened:
             return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
-    pending = {type(part).__module__ for part in model.modules().values()}
-    pending |= {module_name(file)} if file else set()
+    pending = modules | ({module_name(file)} if file else set())
     seen, digests = set(pending), []
     while pending:
         module = sys.modules.get(pending.pop())

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from distnet import comm
 from distnet.atomic import remove_partials
@@ -30,6 +31,8 @@ MODEL = "model.safetensors"
 class Checkpoints:
     """Saves and resumes a model, an optimizer and a loss scaler, in the format of `train`.
 
+    Several optimizers or scalers are given as a dict, by names of your choice.
+
     All ranks call each method together, and only rank 0 needs to see ``folder``, which may be an
     fsspec URL. The newest ``keep`` checkpoints stay. Inside the ``with`` block, a second job on
     ``folder`` is refused. So is a folder with checkpoints or a model.safetensors from elsewhere.
@@ -45,15 +48,15 @@ class Checkpoints:
         self,
         folder: str | os.PathLike[str],
         model: Module,
-        optimizer: Optimizer | None = None,
-        scaler: LossScaler | None = None,
+        optimizer: Optimizer | Mapping[str, Optimizer] | None = None,
+        scaler: LossScaler | Mapping[str, LossScaler] | None = None,
         *,
         keep: int = 3,
     ) -> None:
         if keep < 1:
             raise ValueError(f"keep should be at least 1, not {keep}.")
         self._ranks = comm.world()
-        self._state = state_of(model, optimizer, scaler)
+        self._state = state_of(model, _by_name(optimizer), _by_name(scaler))
         self._model = model
         self._folder = folder
         self._keep = keep
@@ -144,6 +147,14 @@ class Checkpoints:
         if self._writer is None:
             raise RuntimeError("Use Checkpoints in a with block, which locks its folder.")
         return self._writer
+
+
+def _by_name(given: Any) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        return {} if given is None else {"": given}
+    if unfit := [name for name in given if not str(name).isidentifier()]:
+        raise ValueError(f"An optimizer's or scaler's name should be a word, not {unfit[0]!r}.")
+    return given
 
 
 def _random_state() -> State:

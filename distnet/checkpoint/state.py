@@ -21,9 +21,13 @@ Snapshot = Callable[[], dict[str, Array]]
 """Waits for the values that some variables had when it was taken. Any one thread may call it."""
 
 
-def state_of(model: Module, optimizer: Optimizer | None, scaler: LossScaler | None) -> State:
-    owners = {"model": model, "optimizer": optimizer, "scaler": scaler}
-    return {group: owner.variables() for group, owner in owners.items() if owner is not None}
+def state_of(
+    model: Module, optimizers: Mapping[str, Optimizer], scalers: Mapping[str, LossScaler]
+) -> State:
+    """The groups are like ``optimizer.NAME``, or just ``optimizer`` for an empty name."""
+    state = {"model": model.variables()}
+    state |= {f"optimizer.{name}".rstrip("."): x.variables() for name, x in optimizers.items()}
+    return state | {f"scaler.{name}".rstrip("."): x.variables() for name, x in scalers.items()}
 
 
 def snapshot(variables: Mapping[str, Variable]) -> Snapshot:

@@ -10,8 +10,9 @@ from typing import Any
 Evaluated = Mapping[str, Any]
 """The ``step`` of an evaluation, and its scores."""
 
-# The scores of which less is better.
-ERRORS = "val_loss", "val_mae", "val_rmse"
+# The last words of the scores of which less is better, and of which more is.
+ERRORS = "loss", "error", "mae", "mse", "rmse", "perplexity"
+MERITS = "accuracy", "precision", "recall", "f1", "auroc", "dice", "r2"
 BROKEN_SAMPLE_ADVICE = "Once that sample is mended, the same command goes on from there."
 """Ends the error of a run that has stopped at a broken sample. The next job looks for it."""
 
@@ -29,9 +30,9 @@ class TrainState:
         """Whether the present step has had an evaluation."""
         return self.last is not None and self.last["step"] == self.step
 
-    def note(self, evaluated: Evaluated, best_by: str) -> None:
+    def note(self, evaluated: Evaluated, best_by: str, mode: str = "auto") -> None:
         self.last = evaluated
-        if is_better(evaluated, self.best, best_by):
+        if is_better(evaluated, self.best, best_by, mode):
             self.best, self.evaluations_since_best = evaluated, 0
         elif evaluated["val_samples"]:
             self.evaluations_since_best += 1
@@ -46,14 +47,24 @@ class TrainState:
         return line["step"] <= self.step
 
 
-def is_better(evaluated: Evaluated, other: Evaluated | None, best_by: str) -> bool:
+def direction_of(best_by: str, mode: str) -> str | None:
+    """``min`` or ``max``: the ``mode``, or for ``auto`` what the score's name tells, if any."""
+    if mode != "auto":
+        return mode
+    word = best_by.partition("/")[0].rpartition("_")[2]
+    return "min" if word in ERRORS else "max" if word in MERITS else None
+
+
+def is_better(
+    evaluated: Evaluated, other: Evaluated | None, best_by: str, mode: str = "auto"
+) -> bool:
     """Whether ``evaluated`` has scores, and they beat those of ``other``."""
 
     def merit(scores: Evaluated) -> tuple[float, float]:
         score = scores.get(best_by)
         if score is None or math.isnan(score):
             return -math.inf, -scores["val_loss"]
-        is_error = best_by.partition("/")[0] in ERRORS
+        is_error = direction_of(best_by, mode) == "min"
         return -score if is_error else score, -scores["val_loss"]
 
     has_scores = math.isfinite(evaluated["val_loss"])

@@ -84,10 +84,8 @@ def _describe(summary: Mapping[str, Any], out: Path | str) -> str:
     steps, world_size = counted(summary["steps"], "step"), counted(summary["world_size"], "rank")
     validation = "There are no validation samples."
     if summary["val_samples"]:
-        validation = (
-            f"Validation {headline(summary)}, loss {summary['val_loss']:.4f}, "
-            f"on {counted(summary['val_samples'], 'sample')}."
-        )
+        scores = ", ".join(filter(None, [headline(summary), f"loss {summary['val_loss']:.4f}"]))
+        validation = f"Validation {scores}, on {counted(summary['val_samples'], 'sample')}."
     return (
         f"Trained {steps} in {summary['train_seconds']:.1f} s "
         f"on {world_size} ({summary['device']}, {summary['precision']}).\n"

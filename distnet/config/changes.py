@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from distnet.config.components import Component
+from distnet.config.section import Section
 from distnet.config.sections import Config
 from distnet.redaction import redact_values
 
@@ -50,6 +51,8 @@ def with_new_options(earlier: Mapping[str, Any], config: Config) -> dict[str, An
         is_named = isinstance(component, Component) and isinstance(section, Mapping)
         if is_named and sections[key].get("name") == component.as_section().get("name"):
             sections[key] = {**component.defaults(), **sections[key]}
+        elif isinstance(component, Section) and isinstance(section, Mapping):
+            sections[key] = {**type(component)().model_dump(mode="json"), **section}
     return sections
 
 

@@ -12,7 +12,7 @@ from typing import Any, Unpack, get_args, get_origin, get_type_hints
 from pydantic_core import to_jsonable_python
 
 from distnet.config.names import Key, dotted, find
-from distnet.config.user_model import ARGUMENTS_FROM_DATA
+from distnet.config.user_code import ARGUMENTS_FROM_DATA
 from distnet.config.validation import Validator, adapter_for
 from distnet.redaction import redact_values
 from distnet.spelling import nearest, suggestion
@@ -78,17 +78,20 @@ def name_and_options(
         for typed in options:
             if nearest(typed, ["name"]):
                 validator.settings(key, {typed: None}, ["name"])
-        example = "digits" if key == ("data",) else "convnet"
+        example = {"data": "digits", "task": "tasks.py:MyTask"}.get(str(key[0]), "convnet")
         validator.origins.refuse(
             key, f"{dotted(key)}.name is required, as in {dotted(key)}: {{name: {example}}}."
         )
     return validator.validate((*key, "name"), name, str), options
 
 
-def registered(validator: Validator, key: Key, name: str, registry: Mapping[str, Factory]) -> str:
+def registered(
+    validator: Validator, key: Key, name: str, registry: Mapping[str, Factory], kind: str = ""
+) -> str:
     if found := find(name, registry):
         return found
-    kind = {"data": "data set"}.get(str(key[0]), key[0]) if len(key) == 2 else "augmentation"
+    section = {"data": "data set"}.get(str(key[0]), str(key[0]))
+    kind = kind or (section if len(key) == 2 else "augmentation")
     validator.origins.refuse(key, f"{name} is not a known {kind}. {suggestion(name, registry)}")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,6 +16,7 @@ from distnet.config.components import (
     Component,
     Factory,
     name_and_options,
+    parameters_of,
     read_component,
     read_options,
     registered,
@@ -22,11 +24,13 @@ from distnet.config.components import (
 from distnet.config.names import Key, find
 from distnet.config.quantities import SizeOrAuto
 from distnet.config.section import Section
+from distnet.config.user_code import is_code, load_factory
 from distnet.config.validation import Validator
 from distnet.data import AUGMENTATIONS, SOURCES, Dataset
 from distnet.data.description import VERSION, Description, Target
 from distnet.data.history import History
 from distnet.data.stalls import unless_stalled
+from distnet.redaction import redact_values
 from distnet.spelling import nearest
 from distnet.urls import is_url
 
@@ -58,7 +62,10 @@ class Feeding(Section):
     memory: SizeOrAuto = None
     """Larger data is streamed, not kept on the device. With auto, a quarter of what is free."""
     workers: Length | None = None
-    """Threads that read and decode, on each rank. By default two for each core, up to 32."""
+    """Threads that read and decode, on each rank. By default two for each core, up to 32.
+
+    For the Python samples of a task of your own, these are processes, by default one for each core.
+    """
 
     def worker_count(self) -> int:
         # A thread often waits for the disk or the GIL, which would leave its core idle.
@@ -72,10 +79,17 @@ class Data(Component):
 
     augment: tuple[Component, ...] = ()
     feeding: Feeding = field(default_factory=Feeding)
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Those of a function in the user's file that makes the data."""
+
+    @property
+    def is_python(self) -> bool:
+        """Whether the samples come from a Python object."""
+        return isinstance(self.factory, PythonSource)
 
     def read(self, history: History, known: Description | None = None) -> Dataset:
         """Read the data for a run with this ``history``, or to score the model of ``known``."""
-        if self.name in (FILES, OBJECT):
+        if self.name == FILES or self.is_python:
             return self.build(known, history.version, history)
         # A known data set reads no files, but its model will, by the rules that the run began with.
         dataset: Dataset = self.build()
@@ -87,7 +101,7 @@ class Data(Component):
         return unless_stalled(functools.partial(super().build, *positional))
 
     def as_section(self) -> dict[str, Any]:
-        section = super().as_section()
+        section = super().as_section() | redact_values(to_jsonable_python(self.arguments))
         if self.name == FILES:
             del section["name"]
         augment = [{step.name: to_jsonable_python(step.options)} for step in self.augment]
@@ -97,10 +111,19 @@ class Data(Component):
         return super().defaults() | Feeding().model_dump(mode="json")
 
 
-def factory_of(data: Any) -> Factory | None:
-    """For a caller's `Dataset`, object of pairs, or tuple of a training and a validation one."""
+@dataclass(frozen=True)
+class PythonSource:
+    """The Python object that is given to ``train`` as ``data``, or that a user's function makes."""
 
-    def factory(
+    make: Callable[[], Any]
+
+    def parts(self, val: float) -> tuple[Any, Any]:
+        """The training samples, and the validation samples or else the share ``val``."""
+        data = self.make()
+        return data if isinstance(data, tuple) and len(data) == 2 else (data, val)
+
+    def __call__(
+        self,
         known: Description | None = None,
         version: int = VERSION,
         history: History | None = None,
@@ -110,18 +133,21 @@ def factory_of(data: Any) -> Factory | None:
         target: Target | None = None,
         channels: Literal["first", "last", "absent"] | None = None,
     ) -> Dataset:
-        """The Python object that is given to ``train`` as ``data``."""
+        """Read it as inputs with labels."""
         from distnet.data.files import from_objects
 
-        if isinstance(data, Dataset):
-            return data
-        train, held_out = data if isinstance(data, tuple) and len(data) == 2 else (data, val)
+        train, held_out = self.parts(val)
+        if isinstance(train, Dataset):
+            return train
         options: dict[str, Any] = {"target": target, "channels": channels}
         return from_objects(
             train, held_out, **options, known=known, version=version, history=history
         )
 
-    return None if data is None else factory
+
+def factory_of(data: Any) -> PythonSource | None:
+    """For a caller's `Dataset`, its samples, or a tuple of training and validation samples."""
+    return None if data is None else PythonSource(lambda: data)
 
 
 def read_data(validator: Validator, section: Any, given: Factory | None = None) -> Data:
@@ -132,10 +158,17 @@ def read_data(validator: Validator, section: Any, given: Factory | None = None) 
     options |= {key: _located(validator, key, options[key]) for key in PLACES if key in options}
     entries = options.pop("augment", None)
     feeding = {key: options.pop(key) for key in Feeding.model_fields if key in options}
+    arguments: dict[str, Any] = {}
     if given is not None:
         # The options of the data set that the section names go with it.
         is_replaced = options.pop("name", OBJECT) != OBJECT or "path" in options
         name, factory, options = OBJECT, given, {} if is_replaced else options
+    elif is_code(str(options.get("name"))) and "path" not in options:
+        name, make = load_factory(validator, (*KEY, "name"), options.pop("name"))
+        common = [x.name for x in parameters_of(PythonSource.__call__) if x.kind is x.KEYWORD_ONLY]
+        own = {key: options.pop(key) for key in list(options) if key not in common}
+        arguments = read_options(validator, KEY, own, make, is_users=True)
+        factory = PythonSource(functools.cache(functools.partial(make, **arguments)))
     else:
         name, factory, options = _source(validator, options)
     options = read_options(validator, KEY, options, factory, reserved=tuple(shared))
@@ -145,7 +178,8 @@ def read_data(validator: Validator, section: Any, given: Factory | None = None) 
         _read_augmentation(validator, (*KEY, "augment", index), entry)
         for index, entry in enumerate(entries if isinstance(entries, list) else [entries])
     )
-    return Data(name, options, factory, augment, validator.validate(KEY, feeding, Feeding))
+    checked = validator.validate(KEY, feeding, Feeding)
+    return Data(name, options, factory, augment, checked, arguments)
 
 
 def _source(validator: Validator, options: dict[str, Any]) -> tuple[str, Factory, dict[str, Any]]:
@@ -163,7 +197,9 @@ def _source(validator: Validator, options: dict[str, Any]) -> tuple[str, Factory
     name, options = name_and_options(validator, KEY, options, None)
     if name == OBJECT:
         validator.origins.refuse(
-            (*KEY, "name"), "This run's data was a Python object. Give it again, or set data.path."
+            (*KEY, "name"),
+            "This run's data was a Python object. Give it again, or set data.path, or name a "
+            "function that makes it, as in data.name=data.py:make_data.",
         )
     if not find(name, SOURCES) and (validator.origins[(*KEY, "name")].folder / name).exists():
         validator.origins.refuse((*KEY, "name"), f"{name} is a path. Write data: {{path: {name}}}.")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from distnet.config.components import Factory, read_component
+from distnet.config.components import Component, Factory, read_component
 from distnet.config.data_section import read_data
 from distnet.config.model_section import read_model
 from distnet.config.origins import Origin, Origins
@@ -15,10 +15,13 @@ from distnet.config.overrides import DEFAULT_NAMES, apply_overrides
 from distnet.config.reader import MAX_DEPTH, read_bounded, read_yaml
 from distnet.config.section import Section
 from distnet.config.sections import Config, Train
+from distnet.config.task_sections import read_loss, read_optimizers, read_task, with_target_of
 from distnet.config.validation import Validator
 from distnet.errors import Refused
 from distnet.formats.networks import is_network
+from distnet.optim import OPTIMIZERS, SCHEDULES
 from distnet.spelling import suggestion
+from distnet.tasks.task import Task
 from distnet.urls import is_url
 
 PACKAGE = Path(__file__).parents[1]
@@ -33,6 +36,7 @@ def load_config(
     *,
     model_given: bool = False,
     data: Factory | None = None,
+    task: Task | None = None,
 ) -> Config:
     """Read and validate a config, or raise ``Refused`` with the file and line of a mistake.
 
@@ -40,7 +44,8 @@ def load_config(
     stands for that network on random data. ``overrides`` are ``key=value`` texts. With
     ``model_given`` the caller has a model of its own, which takes the place of the ``model``
     section, and ``Config.model`` is None. ``data`` makes a data set that takes the place of that
-    section's name or path. A ``Config`` is given back as it is, since it holds its overrides.
+    section's name or path, and ``task`` replaces its section. A ``Config`` is given back as it is,
+    since it holds its overrides.
     """
     if isinstance(source, Config):
         if list(overrides):
@@ -69,7 +74,7 @@ def load_config(
     settings = {
         key: validator.validate((key,), value, Config.model_fields[key].annotation)
         for key, value in values.items()
-        if key not in DEFAULT_NAMES
+        if key not in (*DEFAULT_NAMES, "optimizers")
     }
     out = out or f"runs/{name}"
     settings["out"] = out if is_url(out) else Path(out).expanduser()
@@ -78,7 +83,7 @@ def load_config(
         update={"norm_group": train.norm_group or train.group_size}
     )
 
-    components = _components(validator, values, model_given, data)
+    components = _components(validator, values, model_given, data, task)
     if is_pooled and not model_given:
         components["model"] = stand_in.classifying(components["model"])
     config = Config(**settings, **components)
@@ -93,13 +98,14 @@ def preload(
     *,
     model_given: bool = False,
     data: Factory | None = None,
+    task: Task | None = None,
 ) -> Config | None:
     """The config, for what has to be known before the ranks meet, or None if it is refused.
 
     The ranks load a refused config again once they have met, so that it is reported once.
     """
     try:
-        return load_config(source, overrides, model_given=model_given, data=data)
+        return load_config(source, overrides, model_given=model_given, data=data, task=task)
     except Refused:
         return None
 
@@ -180,27 +186,43 @@ def _homes() -> dict[str, str]:
 
 
 def _components(
-    validator: Validator, values: dict[str, Any], model_given: bool, data: Factory | None
+    validator: Validator,
+    values: dict[str, Any],
+    model_given: bool,
+    data: Factory | None,
+    task: Task | None,
 ) -> dict[str, Any]:
-    # The registries bring in the function library, which an earlier mistake need not wait for.
-    from distnet.functions import LOSSES
+    # The zoo takes a moment to import, which an earlier mistake need not wait for.
     from distnet.models import MODELS
-    from distnet.optim import OPTIMIZERS, SCHEDULES
 
-    registries: dict[str, Any] = {"loss": LOSSES, "optimizer": OPTIMIZERS, "schedule": SCHEDULES}
+    def read(key: str, registry: Mapping[str, Factory]) -> Component:
+        return read_component(validator, (key,), values.get(key), registry, DEFAULT_NAMES[key])
+
+    model = None if model_given else read_model(validator, values.get("model"), MODELS)
+    samples = read_data(validator, values.get("data"), data)
+    chosen = read_task(validator, values.get("task"), task)
     return {
-        "model": None if model_given else read_model(validator, values.get("model"), MODELS),
-        "data": read_data(validator, values.get("data"), data),
-        **{
-            key: read_component(validator, (key,), values.get(key), registry, DEFAULT_NAMES[key])
-            for key, registry in registries.items()
-        },
+        "model": model,
+        "data": with_target_of(chosen, samples),
+        "task": chosen,
+        "loss": read_loss(validator, values.get("loss")),
+        "optimizer": read("optimizer", OPTIMIZERS),
+        "optimizers": read_optimizers(validator, values.get("optimizers")),
+        "schedule": read("schedule", SCHEDULES),
     }
 
 
 def _check_together(config: Config) -> None:
     """Refuse settings that are valid alone, but not with each other."""
     train = config.train
+    if config.optimizers and config.optimizer.is_given:
+        config.refuse("optimizers", "Give optimizer or optimizers, not both.")
+    if config.has_own_task and config.loss.is_given:
+        config.refuse(
+            "loss", "A task of your own computes its loss itself. Leave this section out."
+        )
+    if config.has_own_task and train.tta:
+        config.refuse("train.tta", "train.tta works only with the built-in tasks.")
     if train.batch_size % train.group_size:
         divisors = [n for n in range(1, train.batch_size + 1) if train.batch_size % n == 0]
         nearest = min(divisors, key=lambda divisor: abs(divisor - train.group_size))

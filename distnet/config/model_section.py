@@ -12,7 +12,7 @@ from distnet.config.components import (
     read_options,
     registered,
 )
-from distnet.config.user_model import load_factory, passing_data
+from distnet.config.user_code import load_factory, passing_data
 from distnet.config.validation import Validator
 from distnet.errors import Refused
 from distnet.formats.hub import is_hub
@@ -48,7 +48,7 @@ def read_model(validator: Validator, section: Any, registry: Mapping[str, Factor
     weights = _read_weights(validator, options.pop("weights", None))
     is_users = file_of(name) is not None and not is_network(name)
     if is_users:
-        name, factory = load_factory(name, name_key, validator.origins)
+        name, factory = load_factory(validator, name_key, name)
     elif is_network(name):
         name, factory = _network(validator, name)
     elif is_hub(name):

@@ -16,6 +16,7 @@ from distnet.spelling import fold
 DEFAULT_NAMES = {
     "model": None,
     "data": None,
+    "task": None,
     "loss": "cross_entropy",
     "optimizer": "sgd",
     "schedule": "constant",

@@ -21,6 +21,7 @@ from distnet.config.model_section import Model
 from distnet.config.overrides import DEFAULT_NAMES
 from distnet.config.section import Section
 from distnet.config.sections import Config
+from distnet.config.task_sections import NamedOptimizer
 from distnet.config.validation import RULES
 from distnet.data import AUGMENTATIONS, SOURCES
 from distnet.data.files import from_files
@@ -29,10 +30,12 @@ from distnet.functions import LOSSES
 from distnet.models import MODELS
 from distnet.optim import OPTIMIZERS, SCHEDULES
 from distnet.optim.settings import Shared
+from distnet.tasks import TASKS
 
 Schema = dict[str, Any]
 
 TEXT, NOTHING = {"type": "string"}, {"type": "null"}
+CODE = TEXT | {"pattern": r"\.py:\w+$", "description": "FILE.py:NAME, a function or class."}
 
 
 def config_schema() -> Schema:
@@ -41,8 +44,10 @@ def config_schema() -> Schema:
     components = {
         "model": _model(definitions),
         "data": _data(definitions),
-        "loss": _component("loss", LOSSES, definitions),
+        "task": _component("task", TASKS, definitions, other_name=CODE),
+        "loss": _component("loss", LOSSES, definitions, other_name=CODE),
         "optimizer": _component("optimizer", OPTIMIZERS, definitions),
+        "optimizers": _optimizers(),
         "schedule": _component("schedule", SCHEDULES, definitions),
     }
     meanings = _attribute_docstrings(Config)
@@ -73,11 +78,22 @@ def _model(definitions: Schema) -> Schema:
     return _component("model", MODELS, definitions, shared, other_name=file)
 
 
+def _optimizers() -> Schema:
+    name, patterns = {"enum": list(OPTIMIZERS)}, {"type": ["string", "array"], "items": TEXT}
+    meaning = {"description": _attribute_docstrings(NamedOptimizer)["parameters"]}
+    entry = {"type": "object", "properties": {"name": name, "parameters": patterns | meaning}}
+    return {
+        "type": ["object", "null"],
+        "additionalProperties": {"anyOf": [name, entry]},
+        "description": _attribute_docstrings(Config)["optimizers"],
+    }
+
+
 def _data(definitions: Schema) -> Schema:
     _of_type(Feeding, definitions)
     shared = definitions.pop("Feeding")["properties"] | {"augment": _augment(definitions)}
     sources: dict[str, Any] = {**SOURCES, OBJECT: factory_of(())}
-    section = _component("data", sources, definitions, shared)
+    section = _component("data", sources, definitions, shared, other_name=CODE)
     files = _options("data", FILES, from_files, definitions, dict.fromkeys(shared, True))
     mapping = section["anyOf"][-1]
     mapping["properties"]["path"] = definitions[f"data.{FILES}"]["properties"]["path"]

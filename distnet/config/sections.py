@@ -1,5 +1,6 @@
 """The settings of a run, with their types, defaults and meaning."""
 
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
@@ -8,6 +9,7 @@ from annotated_types import Ge, Gt, Le, Lt
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Field,
     InstanceOf,
     PrivateAttr,
 )
@@ -17,11 +19,14 @@ from distnet.config.components import Component
 from distnet.config.data_section import Data
 from distnet.config.model_section import Model
 from distnet.config.origins import Origins
+from distnet.config.overrides import DEFAULT_NAMES
 from distnet.config.quantities import Duration, Interval, Size, SizeOrAuto
 from distnet.config.reader import write_yaml
 from distnet.config.section import Section
+from distnet.config.task_sections import NamedOptimizer
 from distnet.core.placement import default_group_size
 from distnet.redaction import redact_values
+from distnet.tasks import TASKS
 
 Count = Annotated[int, Ge(1)]
 Name = Annotated[str, AfterValidator(str.lower)]
@@ -35,6 +40,12 @@ def _level(value: bool | int) -> int:
     if value not in range(3):
         raise ValueError("true, false, 0, 1 or 2")
     return int(value)
+
+
+def _steps(value: str) -> str:
+    if not (found := re.fullmatch(r"([1-9]\d*)\s*steps?", value.lower())):
+        raise ValueError("a number of epochs, or of steps as in 500 steps")
+    return f"{found[1]} steps"
 
 
 class LossScale(Section):
@@ -74,13 +85,15 @@ class Train(Section):
     """Decides the first weights, the order of samples, augmentation and dropout."""
     log_every: Count = 10
     """Steps between lines of metrics."""
-    eval_every: Count | None = 1
-    """Epochs between evaluations. With null, the only one follows the last step."""
+    eval_every: Count | Annotated[str, AfterValidator(_steps)] | None = 1
+    """Epochs between evaluations, or steps as in 500 steps. With null, the only one is the last."""
     best_by: str = "auto"
     """The score that makes a model the best, like val_auroc, or one class's, like val_dice/liver.
 
-    Equal scores are ranked by their loss. With auto, it is the first score of the data's target.
+    Equal scores are ranked by their loss. With auto, it is the task's first score.
     """
+    best_mode: Literal["auto", "min", "max"] = "auto"
+    """Whether less or more of ``best_by`` is better. With auto, its name has to tell."""
     early_stopping: Count | None = None
     """Finish after this many evaluations in a row that are no better than the best."""
     time_limit: Duration | None = None
@@ -91,6 +104,12 @@ class Train(Section):
     """The level of test-time augmentation, from 0 (none) to 2. True means 1."""
     tensorboard: bool = False
     """Also write the metrics for TensorBoard, in the run's folder."""
+
+    def eval_steps(self, steps_per_epoch: int) -> int:
+        """``eval_every`` in steps, or 0 for never."""
+        if isinstance(self.eval_every, str):
+            return int(self.eval_every.split()[0])
+        return (self.eval_every or 0) * steps_per_epoch
 
     @property
     def group_size(self) -> int:
@@ -157,10 +176,14 @@ class Config(Section):
     """Built with the input's shape and the number of classes. None if the caller has a model."""
     data: InstanceOf[Data]
     """Built with no arguments. Each entry of its ``augment`` is built with the images."""
+    task: InstanceOf[Component] | None = None
+    """How a batch becomes a loss, metrics and predictions. By default the data's target decides."""
     loss: InstanceOf[Component]
     """Built with outputs and labels. If it is not given, the data's target decides."""
     optimizer: InstanceOf[Component]
     """Built with the named parameters and the schedule."""
+    optimizers: dict[str, InstanceOf[NamedOptimizer]] = Field(default_factory=dict)
+    """In place of ``optimizer``, several that take turns within a step, in this order."""
     schedule: InstanceOf[Component]
     """Built with the total number of steps."""
     train: Train = Train.model_construct()
@@ -185,6 +208,11 @@ class Config(Section):
         """The config's file, as errors name it."""
         return self._origins.source.place
 
+    @property
+    def has_own_task(self) -> bool:
+        """Whether the task is the user's, and none of the built-in ones."""
+        return self.task is not None and self.task.name not in TASKS
+
     def refuse(self, key: str, message: str) -> NoReturn:
         """Raise ``Refused`` with the file and line of a dotted ``key``, which it also names."""
         named = message if key in message else f"{key}: {message}"
@@ -197,4 +225,10 @@ class Config(Section):
     def as_sections(self) -> dict[str, Any]:
         """Every setting, defaults included, in JSON's types and without URLs' credentials."""
         components = {name: v.as_section() for name, v in self if isinstance(v, Component)}
-        return redact_values(components | self.model_dump(mode="json", exclude=set(components)))
+        if self.optimizers:
+            del components["optimizer"]
+            components["optimizers"] = {name: x.as_section() for name, x in self.optimizers.items()}
+        if self.has_own_task:
+            del components["loss"]
+        others = self.model_dump(mode="json", exclude={*DEFAULT_NAMES, "optimizers"})
+        return redact_values(components | others)

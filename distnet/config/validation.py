@@ -8,7 +8,7 @@ import dataclasses
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from types import NoneType, UnionType
+from types import ModuleType, NoneType, UnionType
 from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -47,6 +47,8 @@ class Validator:
     def __init__(self, origins: Origins, homes: Mapping[str, str]) -> None:
         self.origins = origins
         self._homes = homes
+        self.modules: dict[Path, ModuleType] = {}
+        """The user's files that this config has imported, so that each runs once."""
 
     def validate(self, key: Key, value: Any, annotation: Any) -> Any:
         """``value`` as an instance of ``annotation``."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 
 from distnet.graph.collectives import Group
 from distnet.graph.normalization import SplitGroup
@@ -24,6 +25,8 @@ class Placement:
     ranks: Group | None = None
     split: SplitGroup | None = None
     sharers: int = 1
+    is_micro_batch: bool = field(default=False, compare=False)
+    """Whether some rank takes its share of the batch in several pieces."""
 
     @classmethod
     def of(cls, ranks: Group, batch_size: int, norm_group: int | None = None) -> Placement:
@@ -64,12 +67,17 @@ class Placement:
 
     def micro_batches(self, most: int | None) -> list[Placement]:
         """This share in pieces of at most ``most`` samples. All but the last have one size."""
-        if most is None or most >= self.count:
+        if most is None:
             return [self]
+        groups, ranks = self.batch_size // self.group_size, self.ranks.size if self.ranks else 1
+        largest_share = math.ceil(groups / ranks) * self.group_size
+        whole = replace(self, is_micro_batch=most < largest_share)
+        if most >= self.count:
+            return [whole]
         size = most // self.group_size * self.group_size
         end = self.first + self.count
         starts = range(self.first, end, size)
-        return [replace(self, first=start, count=min(size, end - start)) for start in starts]
+        return [replace(whole, first=start, count=min(size, end - start)) for start in starts]
 
 
 def default_group_size(batch_size: int) -> int:

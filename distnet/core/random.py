@@ -115,6 +115,12 @@ class _Draws:
         return where(is_training, numbers[0], numbers[1] + start)
 
 
+def skip_draws(count: int) -> None:
+    """Let the draws that follow in a trainer's step be others than in its plans before this."""
+    with as_one_step() as trace:
+        trace.notes.setdefault(_Draws, _Draws(None, None)).count += count
+
+
 def _is_compiled_training(trace: Trace) -> Node:
     """A value that is settled when the trace is planned, and so knows all that the trace does."""
     if _is_compiled_training not in trace.notes:

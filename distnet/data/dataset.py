@@ -57,6 +57,12 @@ class Dataset:
         return cls(name, train, val, description)
 
     @property
+    def is_held_out_by_position(self) -> bool:
+        """Whether a change to the samples may move those that were trained on to validation."""
+        record = self.record
+        return record is not None and record.method == "position" and record.share is not None
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one input."""
         return self.description.shape

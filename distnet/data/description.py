@@ -60,6 +60,11 @@ class Description:
         return bool(self.recipe.keys() - {"version"})
 
     @property
+    def has_masks(self) -> bool:
+        """Whether there is a label for each place of an input."""
+        return self.target == "mask"
+
+    @property
     def label_values(self) -> tuple[str, ...]:
         """What stands for each class in the files."""
         counted = map(str, range(self.classes))

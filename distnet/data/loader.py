@@ -1,199 +1,124 @@
-"""The two ways in which samples reach a compiled step: resident on the device, or streamed."""
+"""What the trainer asks of any data: a description, and loaders that bring batches to a step."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections import deque
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from distnet import comm
+from distnet import functions as F
 from distnet.backends.device import Device
-from distnet.backends.staging import StagingBuffer
-from distnet.core.checks import unchecked
-from distnet.core.storage import Storage
+from distnet.comm import Communicator
+from distnet.core.context import context
+from distnet.core.placement import Placement
 from distnet.core.tensor import Tensor
-from distnet.data import Split
 from distnet.data.description import Description
 from distnet.data.reading import Readers
-from distnet.data.samples import ArraySamples, BadSample, Samples, as_samples
-from distnet.graph.dtypes import as_dtype
+from distnet.data.samples import BadSample
 from distnet.graph.node import Array, Shape
 
-# One batch is being copied, one is next, and the others are being read.
-BATCHES_IN_FLIGHT = 4
-SHARED_BYTES = 2**25
+
+@dataclass(frozen=True)
+class Shard:
+    """A rank's part of every batch, and the means to bring it to the device."""
+
+    device: Device
+    ranks: Communicator
+    readers: Readers
+    batch_size: int
+    """The samples of all ranks together."""
+    places: range
+    """This rank's places in each batch."""
+    batches: int
+    """How many batches there are in all, over every epoch."""
+
+    def rows(self, placement: Placement) -> Tensor:
+        """Where the samples of a micro-batch lie among this rank's, inside a traced step."""
+        rows = F.arange(placement.count) + (placement.first - self.places.start)
+        return rows if (offset := context().offset) is None else rows + offset
 
 
-class Fill(NamedTuple):
-    """``read`` is given these ``places`` of a batch's inputs and of its labels, and fills them."""
+class Loader(ABC):
+    """A data loader for compiled steps. Batch ``n`` holds the same samples on any number of ranks.
 
-    places: int | slice
-    read: Callable[..., None]
-
-
-def parts_of(split: Split, rows: range | None = None) -> list[Samples]:
-    """The inputs and the labels, of all samples or of ``rows``."""
-    if rows is None:
-        return [as_samples(split.inputs), as_samples(split.labels)]
-    return [
-        part.subset(np.array(rows, np.int64))
-        if isinstance(part, Samples)
-        else ArraySamples(part[rows.start : rows.stop])
-        for part in (split.inputs, split.labels)
-    ]
-
-
-def window_shapes(parts: Sequence[Samples], description: Description) -> list[Shape]:
-    """What is read at once of inputs and labels: a whole sample, or a patch."""
-    (inputs, *labels), patch = [part.shape for part in parts], description.patch
-    if not patch:
-        return [inputs, *labels]
-    return [(*patch, inputs[-1]), *(patch if description.target == "mask" else x for x in labels)]
-
-
-def nbytes_of(parts: Sequence[Samples]) -> int:
-    return sum(len(part) * math.prod(part.shape) * part.dtype.itemsize for part in parts)
-
-
-def whole_samples(parts: Sequence[Samples], rows: Sequence[int], readers: Readers) -> list[Fill]:
-    def read(run: slice, *outs: Array) -> None:
-        for part, out in zip(parts, outs, strict=True):
-            part.read_run(rows[run], out)
-
-    return [Fill(run, functools.partial(read, run)) for run in readers.runs(parts[0], len(rows))]
-
-
-class Resident:
-    """All samples of ``parts`` on the device. Those that have to be read come with `load`."""
-
-    def __init__(self, device: Device, parts: Sequence[Samples]) -> None:
-        self._unread: list[tuple[Samples, Storage]] = []
-        self._tensors = []
-        self.nbytes = nbytes_of(parts)
-        for part in parts:
-            storage = Storage.empty((len(part), *part.shape), as_dtype(part.dtype), device)
-            self._tensors.append(Tensor(storage.node()))
-            if isinstance(part, ArraySamples):
-                storage.write(part.array)
-            else:
-                self._unread.append((part, storage))
-
-    def load(self, readers: Readers, ranks: comm.Communicator) -> None:
-        """All of ``ranks`` call this together. Each reads some samples, and passes them on."""
-        while self._unread:
-            part, storage = self._unread.pop()
-            storage.write(_read_together(part, readers, ranks))
-
-    def take(self, rows: Tensor) -> list[Tensor]:
-        with unchecked():
-            return [values[rows] for values in self._tensors]
-
-
-def _read_together(part: Samples, readers: Readers, ranks: comm.Communicator) -> Array:
-    fitting = SHARED_BYTES // (math.prod(part.shape) * part.dtype.itemsize)
-    each = max(1, min(fitting, math.ceil(len(part) / ranks.size)))
-    block = each * ranks.size
-    whole = np.empty((math.ceil(len(part) / block) * block, *part.shape), part.dtype)
-    own = np.zeros((each, *part.shape), part.dtype)
-    for start in range(0, len(part), block):
-        rows = range(len(part))[start + each * ranks.rank :][:each]
-        runs = readers.runs(part, len(rows))
-        reads = [functools.partial(part.read_run, rows[run], own[run]) for run in runs]
-        with ranks.agreed(), comm.busy("reading the data"):
-            readers.run(reads)
-        ranks.all_gather(own, out=whole[start : start + block])
-    return whole[: len(part)]
-
-
-class _Coming(NamedTuple):
-    number: int
-    stagings: list[StagingBuffer]
-    wait: Callable[[], BadSample | None]
-
-
-class Stream:
-    """One batch at a time on the device, with the next ones being read.
-
-    A batch has ``count`` samples or patches of ``parts``, which ``fills`` gives by its number.
+    Samples that differ in length are padded to one of a few *buckets*, each of which has a plan of
+    its own. All ranks get the same bucket for a batch.
     """
 
-    def __init__(
-        self,
-        device: Device,
-        parts: Sequence[Samples],
-        description: Description,
-        count: int,
-        fills: Callable[[int], Sequence[Fill]],
-        readers: Readers,
-    ) -> None:
-        self._device = device
-        self._fills = fills
-        self._readers = readers
-        self._storages = [
-            Storage.empty((count, *shape), as_dtype(part.dtype), device)
-            for shape, part in zip(window_shapes(parts, description), parts, strict=True)
-        ]
-        self.nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in self._storages)
-        self._coming: deque[_Coming] = deque()
-        self._delivered: list[StagingBuffer] = []
-        self.waited_seconds = 0.0
+    first_bucket: Hashable = None
+    """The one to plan for before any batch is read: the largest that is expected."""
+    nbytes = 0
+    """What it keeps on the device."""
+    fault: BadSample | None = None
+    """What is wrong with a coming batch. All ranks have then been asked to stop."""
+
+    @property
+    def waited_seconds(self) -> float:
         """How long the device has stood still for want of a batch."""
+        return 0.0
 
-    def take(self, places: Tensor) -> list[Tensor]:
-        """The samples at these places of the batch that was delivered last."""
-        with unchecked():
-            return [Tensor(storage.node())[places] for storage in self._storages]
+    @abstractmethod
+    def start(self, first_batch: int = 0) -> None:
+        """Read what ``first_batch`` needs. All ranks call this together, and are refused alike."""
 
-    def fault_in(self, number: int) -> BadSample | None:
-        """Wait until batch ``number``, the next to be delivered, is read."""
-        self._expect(number)
-        return self._coming[0].wait()
+    @abstractmethod
+    def deliver(self, number: int) -> Hashable:
+        """Give batch ``number`` to the programs that start next, and say which bucket it is in.
 
-    def deliver(self, number: int, look_ahead: bool = False) -> BadSample | None:
-        """Give batch ``number`` to the programs that start next, or raise `BadSample`.
-
-        With ``look_ahead``, also wait for the batch after it, and give that one's fault.
+        All ranks call this together, usually with one number after another.
         """
-        self._expect(number)
-        if self._delivered:
-            self.waited_seconds += sum(staging.reclaim() for staging in self._delivered)
-            self._read_into(self._delivered, self._coming[-1].number + 1)
-        current, following = self._coming.popleft(), self._coming[0]
 
-        def wait() -> None:
-            if fault := current.wait():
-                raise fault
-            if look_ahead:
-                following.wait()
+    @abstractmethod
+    def take(self, number: Tensor, placement: Placement, bucket: Hashable) -> Any:
+        """Inside a traced step: the samples of ``placement``, moved on by the context's offset."""
 
-        for staging in current.stagings:
-            staging.deliver(wait)
-        self._delivered = current.stagings
-        return following.wait() if look_ahead else None
+    def close(self) -> None:  # noqa: B027 (most loaders have nothing to end)
+        """End any processes that it has started."""
 
-    @functools.cached_property
-    def _slots(self) -> list[list[StagingBuffer]]:
-        buffers = [storage.on(self._device) for storage in self._storages]
-        return [list(map(self._device.staging_buffer, buffers)) for _ in range(BATCHES_IN_FLIGHT)]
 
-    def _expect(self, number: int) -> None:
-        """Start afresh from batch ``number``, unless that is the next anyway."""
-        if self._coming and self._coming[0].number == number:
-            return
-        while self._coming:
-            self._coming.pop().wait()
-        self._device.synchronize()
-        self._delivered = []
-        for offset, stagings in enumerate(self._slots):
-            self._read_into(stagings, number + offset)
+class DataModule(ABC):
+    """Training and validation samples of any kind, as PyTorch Lightning uses the word."""
 
-    def _read_into(self, stagings: list[StagingBuffer], number: int) -> None:
-        reads = [
-            functools.partial(read, *(staging.array[places, ...] for staging in stagings))
-            for places, read in self._fills(number)
-        ]
-        self._coming.append(_Coming(number, stagings, functools.cache(self._readers.start(reads))))
+    name: str
+    train_samples: int | None
+    """None for a stream, which has no epochs."""
+    val_samples: int
+    shape: Shape
+    """What a model's factory is told of one input."""
+    classes: int
+    """The number of outputs that the labels call for, or 0 if that is unknown."""
+    notes: tuple[str, ...] = ()
+    """What the user should be told of how the samples were split."""
+    is_resident = False
+    """Whether the samples stay on the device."""
+    is_held_out_by_position = False
+    """Whether a change to the samples may move those that were trained on to validation."""
+
+    @property
+    @abstractmethod
+    def description(self) -> Description:
+        """What a saved model has to know of its inputs."""
+
+    @abstractmethod
+    def steps_per_epoch(self, batch_size: int) -> int | None: ...
+
+    @abstractmethod
+    def example(self, count: int) -> Any:
+        """A training batch of ``count`` samples whose tensors are placeholders, for tracing."""
+
+    @abstractmethod
+    def first_inputs(self, readers: Readers) -> Array:
+        """Some training inputs as the model gets them, for one that calibrates itself on them."""
+
+    @abstractmethod
+    def train_loader(self, shard: Shard) -> Loader:
+        """The shuffled and augmented batches of all epochs."""
+
+    @abstractmethod
+    def val_loader(self, shard: Shard) -> Loader:
+        """The validation samples in order. The last batch is filled up from the first samples."""
+
+    @abstractmethod
+    def faults(self, shard: Shard) -> list[str]:
+        """Read this rank's part of all samples, and say what is wrong with each broken one."""

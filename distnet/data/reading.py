@@ -25,7 +25,7 @@ class Readers:
 
     def __init__(self, workers: int, timeout: float) -> None:
         self.workers = workers
-        self._timeout = timeout
+        self.timeout = timeout
         self._pool: ThreadPool | None = None
         self._is_closed = False
         self._finished = 0
@@ -45,10 +45,10 @@ class Readers:
         def wait() -> BadSample | None:
             while not outcome.ready():
                 before = self._finished
-                outcome.wait(self._timeout)
+                outcome.wait(self.timeout)
                 if not outcome.ready() and self._finished == before:
                     return BadSample(
-                        f"No sample has been read for {self._timeout:g} s (comm.timeout). "
+                        f"No sample has been read for {self.timeout:g} s (comm.timeout). "
                         "Check the disk or server that holds the data."
                     )
             return next(filter(None, outcome.get()), None)

@@ -54,6 +54,17 @@ class Sampler:
         return self._latest[1][batch * self.batch_size : (batch + 1) * self.batch_size].copy()
 
 
+class InOrder(Sampler):
+    """Takes ``samples`` as they come. The last batch is filled up from the first samples."""
+
+    def __init__(self, samples: int, batch_size: int) -> None:
+        super().__init__(-(-samples // batch_size) * batch_size, batch_size)
+        self._distinct = samples
+
+    def order(self, epoch: int) -> Array:
+        return np.arange(self.samples, dtype=np.int32) % self._distinct
+
+
 def evening_weights(labels: Array) -> Array:
     """Weights with which all classes are drawn alike. Of several labels, the rarest counts."""
     if labels.ndim == 1:

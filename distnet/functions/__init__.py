@@ -9,6 +9,7 @@ import types
 from typing import TYPE_CHECKING
 
 from distnet.functions.activations import *
+from distnet.functions.batch import *
 from distnet.functions.clipping import *
 from distnet.functions.contraction import *
 from distnet.functions.convolution import *

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from distnet.checkpoint.loading import Saved
 from distnet.checkpoint.pretrained import match_colours
 from distnet.comm.discovery import announced_rank
+from distnet.config import Config
 from distnet.config.own_data import data_section, paths_and_keys
 from distnet.data.files import read_inputs_and_ids
 from distnet.errors import Refused
 from distnet.formats.imported import ImportedModel
 from distnet.inference import blobs, writers
 from distnet.inference.settings import config_of, predictor_for, window_of
+from distnet.inference.task_outputs import TaskOutputs
 from distnet.runs.folder import strict_json
 from distnet.runs.inputs import inputs_of_model
 from distnet.runs.logs import tell
 from distnet.runs.storage.outputs import check_output
+from distnet.tasks import task_type
 from distnet.tasks.outputs import Inference
 from distnet.training.experiment import refusing_bad_shapes
 
@@ -57,14 +60,17 @@ def predict(
     suffix = out.suffix.lower() if out else ".csv"
     # The data set that the run was trained on need not be here.
     config = config_of(saved, ["data.name=synthetic", *overrides])
+    if config.has_own_task:
+        _predict_for_task(saved, config, paths, options, form)
+        return
     is_imported = isinstance(saved.model, ImportedModel) and saved.config_path is None
     if out and is_imported and suffix in HDF5_SUFFIXES and blobs.are_arrays(paths):
-        _check_out(saved, paths, form)
+        _check_out(saved, paths, form, list)
         with refusing_bad_shapes(config):
             blobs.write_outputs(saved, paths, out, config)
         return
 
-    is_dense = saved.description.target == "mask"
+    is_dense = task_type(saved.description).is_dense
     if is_dense and suffix == ".csv":
         raise Refused(
             "This model gives a class for each place, which CSV cannot hold. Add --out masks.h5, "
@@ -74,7 +80,7 @@ def predict(
         raise Refused(f"--out should end in .csv or .h5, but it is {out}.")
     inputs, ids = read_inputs_and_ids(paths, saved.description, options)
     if suffix in (".csv", *HDF5_SUFFIXES):
-        _check_out(saved, paths, form, list(ids))
+        _check_out(saved, paths, form, partial(writers.header_of, saved.description, list(ids)))
     patch = window_of(saved, inputs.shape)
     description = replace(saved.description, shape=inputs.shape, patch=patch)
     if not (patch or all(inputs.shape)):
@@ -84,7 +90,7 @@ def predict(
         for note in match_colours(saved.model, inputs, predictor.shape):
             tell(note, announced_rank())
         batches = Inference(predictor, [inputs]).run()
-        predicted = writers.Predicted(inputs, description, batches, ids)
+        predicted = writers.Predicted(inputs, predictor.task, batches, ids)
         if out is None and form.as_json:
             print(strict_json(writers.as_records(predicted, top), indent=2))
         elif out is None:
@@ -97,10 +103,29 @@ def predict(
             writers.write_masks(predicted, out)
 
 
-def _check_out(saved: Saved, paths: Sequence[str], form: Form, ids: Sequence[str] = ()) -> None:
+def _predict_for_task(
+    saved: Saved, config: Config, paths: Sequence[str], options: Mapping[str, Any], form: Form
+) -> None:
+    out, suffix = form.out, form.out.suffix.lower() if form.out else ".csv"
+    if suffix not in (".csv", *HDF5_SUFFIXES):
+        raise Refused(f"--out should end in .csv or .h5, but it is {out}.")
+    if form.top:
+        raise Refused("--top lists classes, and this model's task gives outputs of its own.")
+    with refusing_bad_shapes(config):
+        outputs = TaskOutputs(saved, config, paths, options)
+        _check_out(saved, paths, form, outputs.header)
+        if out and suffix in HDF5_SUFFIXES:
+            outputs.write_hdf5(out)
+        else:
+            outputs.write_table(out, form.as_json)
+
+
+def _check_out(
+    saved: Saved, paths: Sequence[str], form: Form, header: Callable[[], Sequence[str | float]]
+) -> None:
     if form.out is not None:
         # For a run at a URL, the config is a local copy.
         sources = [saved.name, str(saved.config_path)] if saved.config_path else [saved.name]
         inputs = [*paths, *(place for source in sources for place in inputs_of_model(source))]
-        is_own = partial(writers.holds_predictions, description=saved.description, ids=ids)
+        is_own = partial(writers.holds_predictions, header=header)
         check_output(form.out, inputs, is_own=is_own, overwrite=form.overwrite)

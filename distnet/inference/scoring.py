@@ -11,7 +11,7 @@ from typing import Any
 
 from distnet import comm
 from distnet.checkpoint.data_fingerprint import changes_to_data, fingerprint_of
-from distnet.checkpoint.data_history import history_in, is_held_out_by_position
+from distnet.checkpoint.data_history import history_in
 from distnet.checkpoint.loading import Saved, open_model
 from distnet.checkpoint.pretrained import match_colours
 from distnet.config import Config
@@ -21,15 +21,27 @@ from distnet.data.description import Description
 from distnet.data.files.source import listed
 from distnet.data.files.splitting import SAME_DATA, SCORE_ALL
 from distnet.data.history import History
+from distnet.data.labelled import LabelledData
+from distnet.data.loader import DataModule
+from distnet.data.python import PythonData
+from distnet.data.sampler import InOrder
 from distnet.data.samples import as_samples
 from distnet.errors import Refused
-from distnet.inference.settings import config_of, predictor_for, window_of
+from distnet.inference.settings import (
+    config_of,
+    device_and_precision,
+    shape_and_batch,
+    window_of,
+)
 from distnet.runs.logs import tell
+from distnet.tasks.evaluation import EvaluationSetup, Scores
 from distnet.tasks.ignoring import with_one_ignored_label
-from distnet.tasks.scoring import Evaluation, Scores
 from distnet.text import score_text, table
-from distnet.training.experiment import refusing_bad_shapes
-from distnet.training.resolve_defaults import fitted, with_patches
+from distnet.training.data_setup import python_data, takes_samples_as_they_are
+from distnet.training.experiment import readers_for, refusing_bad_shapes
+from distnet.training.resolve_defaults import with_patches
+from distnet.training.task_setup import TaskGraph, criterion_of, task_for, with_default_loss
+from distnet.training.validation import evaluation_of
 
 MAX_CLASSES_SHOWN = 30
 
@@ -39,7 +51,7 @@ class Assessment:
     """``per_class`` and ``confusion``, whose rows are the true classes, follow ``class_names``."""
 
     data: str
-    target: str
+    target: str | None
     class_names: tuple[str, ...]
     scores: Scores
     per_class: dict[str, list[float]]
@@ -56,6 +68,8 @@ class Assessment:
             for name, value in self.scores.items()
             if name != "val_samples"
         ]
+        if not self.per_class:
+            return table(overall, "<<")
         rows = [["", *self.per_class]]
         for index, class_name in enumerate(self.class_names):
             cells = [
@@ -82,25 +96,76 @@ def assess(
         with ranks.agreed(), comm.busy("reading the model and the data"):
             saved = open_model(source, best=best, factory=factory)
             config = config_of(saved, overrides)
-            dataset = _labelled_data(saved, config)
-            config = fitted(config, dataset.description)
-            dataset = with_one_ignored_label(config.loss, dataset)
-            share = math.ceil(len(dataset.val) / ranks.size)
-            predictor = predictor_for(saved, config, dataset.description, share)
+            data = _data_to_score(saved, config)
+            config = with_default_loss(config, data.description)
+            task, setup = task_for(config, data.description), _setup(saved, config, data, ranks)
             with refusing_bad_shapes(config):
-                inputs = as_samples(dataset.val.inputs)
-                for note in match_colours(saved.model, inputs, predictor.shape):
-                    tell(note, ranks.rank)
-                evaluation = Evaluation(predictor, dataset.val, config.loss, ranks)
-        with closing(predictor.readers):
+                is_split = ranks.size > 1 or config.train.micro_batch is not None
+                if is_split and config.has_own_task:
+                    TaskGraph(task, saved.model, data, setup.optimizers).check(config, is_split)
+                evaluation = evaluation_of(config, task, setup)
+        with closing(setup.readers), closing(evaluation):
             scores = evaluation.run()
-    target, tables = dataset.description.target, evaluation.totals.tables()
-    return Assessment(dataset.name, target, dataset.class_names, scores, **tables)
+        tables = evaluation.tables()
+    names = data.description.class_names if tables else ()
+    per_class, confusion = tables.get("per_class", {}), tables.get("confusion")
+    return Assessment(data.name, task.target, names, scores, per_class, confusion)
+
+
+def _setup(
+    saved: Saved, config: Config, data: DataModule, ranks: comm.Communicator
+) -> EvaluationSetup:
+    share = math.ceil(data.val_samples / ranks.size)
+    device, precision = device_and_precision(config)
+    return EvaluationSetup(
+        model=saved.model,
+        data=data,
+        device=device,
+        precision=precision,
+        ranks=ranks,
+        readers=readers_for(config),
+        batch_size=config.train.batch_size,
+        rank_batch=shape_and_batch(saved, config, data.description, share)[1],
+        micro_batch=config.train.micro_batch,
+        seed=config.train.seed,
+        optimizers=list(config.optimizers) or [""],
+    )
+
+
+def _data_to_score(saved: Saved, config: Config) -> DataModule:
+    read = python_data(config) if takes_samples_as_they_are(config) else None
+    if isinstance(read, PythonData):
+        if read.is_held_out_by_position and changes_to_data(saved.trained_on, read.fingerprint):
+            raise _unknown_split(saved, "or give validation samples of their own.")
+        if not read.val_samples:
+            raise Refused(f"{read.name} has no validation samples.")
+        return read
+    if "sample" in saved.description.recipe:
+        raise Refused(
+            f"{saved.name} was trained on Python samples. Name a function that makes such, as in "
+            "data.name=data.py:make_data."
+        )
+    dataset = with_one_ignored_label(criterion_of(config), _labelled_data(saved, config))
+    shape, _ = shape_and_batch(saved, config, dataset.description, len(dataset.val))
+    for note in match_colours(saved.model, as_samples(dataset.val.inputs), shape):
+        tell(note, comm.world().rank)
+    return LabelledData(dataset, InOrder(len(dataset.val), 1), shape=shape)
+
+
+def _unknown_split(saved: Saved, advice: str) -> Refused:
+    return Refused(
+        f"The data of {saved.name} has changed, and that run knows its samples only by their "
+        f"positions, so it cannot tell which it has trained on. Restore the data, {advice}"
+    )
 
 
 def _labelled_data(saved: Saved, config: Config) -> Dataset:
     data, known = config.data, saved.description
-    if data.name != FILES:
+    if data.is_python:
+        dataset = data.read(replace(_history_of(saved), is_own_data=True), known)
+        if dataset.is_held_out_by_position and _has_changed(saved, dataset):
+            raise _unknown_split(saved, "or give validation samples of their own.")
+    elif data.name != FILES:
         dataset = data.build()
         _check_fit(config, dataset, known)
         dataset = replace(dataset, description=replace(known, shape=dataset.shape))
@@ -141,12 +206,8 @@ def _untrained_samples(saved: Saved, data: Data) -> Dataset:
             raise Refused(f"These are the samples that {saved.name} was trained on. {SCORE_ALL}")
         data = _with_keys_of(own, data)
     dataset = data.read(history, known)
-    if is_own and is_held_out_by_position(dataset) and _has_changed(saved, dataset):
-        raise Refused(
-            f"The data of {saved.name} has changed, and that run knows its samples only by their "
-            "positions, so it cannot tell which it has trained on. Restore the data, or set "
-            f"data.path to other samples. {SCORE_ALL}"
-        )
+    if is_own and dataset.is_held_out_by_position and _has_changed(saved, dataset):
+        raise _unknown_split(saved, f"or set data.path to other samples. {SCORE_ALL}")
     return dataset
 
 

@@ -10,8 +10,10 @@ from distnet.checkpoint.loading import Saved
 from distnet.config import Config, load_config
 from distnet.core.context import PRECISIONS
 from distnet.data.description import Description
+from distnet.errors import Refused
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape
+from distnet.tasks import task_type
 from distnet.tasks.outputs import Predictor
 from distnet.training.experiment import device_for, readers_for
 
@@ -21,7 +23,13 @@ BATCH_VALUES = 2**22
 
 def config_of(saved: Saved, overrides: Iterable[str]) -> Config:
     here = ["device=auto", "precision=auto", "engine={}"]
-    return load_config(saved.config_path or {}, [*here, *overrides], model_given=True)
+    config = load_config(saved.config_path or {}, [*here, *overrides], model_given=True)
+    if saved.task and config.task is None:
+        raise Refused(
+            f"{saved.name} was trained for the task {saved.task}. Give the run's folder, or add "
+            "task.name=FILE.py:NAME."
+        )
+    return config
 
 
 def device_and_precision(config: Config) -> tuple[Device, DType]:
@@ -29,28 +37,38 @@ def device_and_precision(config: Config) -> tuple[Device, DType]:
     return device, PRECISIONS.get(config.precision, device.best_precision)
 
 
-def predictor_for(
+def shape_and_batch(
     saved: Saved, config: Config, description: Description, samples: int
-) -> Predictor:
-    """For so many ``samples``. A length that the model leaves free is that of ``description``."""
+) -> tuple[Shape, int]:
+    """One input of the model, and how many of so many ``samples`` to take at once.
+
+    A length that the model leaves free is that of ``description``.
+    """
     shape = tuple(own or found for own, found in zip(saved.shape, description.shape, strict=True))
     fitting = min(LARGEST_BATCH, BATCH_VALUES // math.prod(shape))
     wanted = config.train.micro_batch or (fitting if description.patch else min(fitting, samples))
+    return shape, max(1, wanted)
+
+
+def predictor_for(
+    saved: Saved, config: Config, description: Description, samples: int
+) -> Predictor:
+    """For so many ``samples`` of the kind that ``description`` is about."""
+    shape, batch_size = shape_and_batch(saved, config, description, samples)
     device, precision = device_and_precision(config)
     return Predictor(
+        task=task_type(description)(description, tta=config.train.tta),
         model=saved.model,
         shape=shape,
-        description=description,
         device=device,
         precision=precision,
-        batch_size=max(1, wanted),
+        batch_size=batch_size,
         readers=readers_for(config),
-        tta=config.train.tta,
     )
 
 
 def window_of(saved: Saved, shape: Shape) -> Shape:
     """The patch for inputs of ``shape``. Masks of a size new to the model get one too."""
     known = saved.description
-    is_new_size = known.target == "mask" and shape != known.shape and all(known.shape)
+    is_new_size = known.has_masks and shape != known.shape and all(known.shape)
     return known.patch or (known.shape[:-1] if is_new_size else ())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -22,8 +22,9 @@ from distnet.graph.node import Array
 from distnet.redaction import redact
 from distnet.runs.storage.copies import name_in
 from distnet.runs.storage.outputs import head_of
+from distnet.tasks import task_type
 from distnet.tasks.outputs import Outputs
-from distnet.tasks.targets import values_of
+from distnet.tasks.supervised import Supervised
 from distnet.urls import is_url
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
@@ -37,23 +38,33 @@ class Predicted(NamedTuple):
     """``batches`` can be gone through once."""
 
     inputs: Samples
-    description: Description
+    task: Supervised
     batches: Iterator[Outputs]
     ids: Mapping[str, Sequence[str]]
     """The id columns of the tables that the inputs are in, with a cell for each input."""
 
+    @property
+    def description(self) -> Description:
+        return self.task.description
+
     def each(self) -> Iterator[tuple[int, Array]]:
         """Each sample's row, and its probabilities or numbers."""
         for batch in self.batches:
-            yield from enumerate(values_of(batch.values, self.description), batch.first)
+            for row, values in enumerate(self.task.values(batch.values), batch.first):
+                if not np.isfinite(values).all():
+                    raise Refused(
+                        f"The model's output for {self.inputs.place(row)} is not finite. Check "
+                        "that input, or add --precision fp32, which holds larger values."
+                    )
+                yield row, values
 
 
-def holds_predictions(path: Path, description: Description, ids: Sequence[str]) -> bool:
-    """Whether the CSV or HDF5 file is an earlier output of a model like the one described."""
+def holds_predictions(path: Path, header: Callable[[], Sequence[str | float]]) -> bool:
+    """Whether a file is an earlier output in HDF5, or in CSV with this model's ``header``."""
     if path.suffix.lower() == ".csv":
         first = next(csv.reader(head_of(path).decode(errors="replace").splitlines()), [])
         # A file to which someone has added a column is theirs.
-        return first == list(map(_inert, _header(description, ids)))
+        return first == list(map(inert, header()))
     import h5py
 
     with h5py.File(path, "r", locking=False) as file:
@@ -62,20 +73,20 @@ def holds_predictions(path: Path, description: Description, ids: Sequence[str]) 
         return is_named or file.attrs.get("written_by") == WRITTEN_BY
 
 
-def _header(description: Description, ids: Sequence[str]) -> list[str | float]:
-    is_number = description.target == "number"
+def header_of(description: Description, ids: Sequence[str]) -> list[str | float]:
+    is_number = task_type(description).values_name == "numbers"
     return ["input", *(description.class_names if is_number else ["class", "probability"]), *ids]
 
 
 def _rows(predicted: Predicted, top: int | None) -> Iterator[list[str | float]]:
     """The header, and a row for each of an input's ``top`` classes, or one with all its numbers."""
-    target, names = predicted.description.target, predicted.description.class_names
-    top = top or (1 if target == "class" else len(names))
-    yield _header(predicted.description, list(predicted.ids))
+    task, names = predicted.task, predicted.description.class_names
+    top = top or (1 if task.noun == "class" else len(names))
+    yield header_of(predicted.description, list(predicted.ids))
     for row, values in predicted.each():
         place = redact(predicted.inputs.place(row))
         ids = [cells[row] for cells in predicted.ids.values()]
-        if target == "number":
+        if task.values_name == "numbers":
             yield [place, *(float(f"{value:.8g}") for value in values), *ids]
             continue
         for index in np.argsort(-values, kind="stable")[:top]:
@@ -90,10 +101,11 @@ def as_records(predicted: Predicted, top: int | None) -> list[dict[str | float, 
 def write_rows(predicted: Predicted, file: TextIO, top: int | None) -> None:
     table = csv.writer(file, lineterminator="\n")
     for row in _rows(predicted, top):
-        table.writerow(map(_inert, row))
+        table.writerow(map(inert, row))
 
 
-def _inert(cell: str | float) -> str | float:
+def inert(cell: str | float) -> str | float:
+    """``cell`` in a form that no spreadsheet runs."""
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
@@ -110,8 +122,7 @@ def write_hdf5(predicted: Predicted, out: Path) -> None:
     import h5py
 
     inputs, description = predicted.inputs, predicted.description
-    is_dense = description.target == "mask"
-    name = "numbers" if description.target == "number" else "probabilities"
+    is_dense, name = predicted.task.is_dense, predicted.task.values_name
 
     def as_in_file(row: int, values: Array) -> Array:
         return in_file_orientation(values, inputs.place(row), description.recipe)

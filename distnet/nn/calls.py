@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from distnet.core import trees
+from distnet.core.context import using
 from distnet.core.tensor import Tensor
 from distnet.graph.node import Scope, Shape, scoped
 
@@ -28,7 +29,7 @@ class LayerCall(NamedTuple):
 
 
 class _Caller(NamedTuple):
-    module: Module
+    module: Module | None
     name: str
     names: dict[int, str]
     """The name of each module within the outermost one, by identity."""
@@ -61,6 +62,16 @@ def watch_layers() -> Iterator[list[LayerCall]]:
         yield calls
 
 
+@contextmanager
+def as_parts_of(model: Module) -> Iterator[None]:
+    """Let the parts of ``model`` keep their names when code outside it calls them."""
+    token = _caller.set(_as_caller(model, None)._replace(module=None))
+    try:
+        yield
+    finally:
+        _caller.reset(token)
+
+
 def named(call: Callable[..., Any]) -> Callable[..., Any]:
     """A module's ``__call__`` that gives the module's dotted name to the nodes that it makes."""
 
@@ -73,7 +84,8 @@ def named(call: Callable[..., Any]) -> Callable[..., Any]:
         caller = _as_caller(module, outer)
         token = _caller.set(caller)
         try:
-            with scoped(Scope(caller.name)):
+            mode = using(training=False) if module._is_in_eval_mode else nullcontext()
+            with scoped(Scope(caller.name)), mode:
                 result = call(module, *arguments, **keywords)
         finally:
             _caller.reset(token)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from distnet.core.tensor import Tensor
 from distnet.core.variable import Parameter, Parameters, Variable
-from distnet.graph.node import Array
+from distnet.graph.node import Array, ShapeError
 from distnet.nn.calls import named
 from distnet.spelling import suggestion
 
@@ -29,13 +29,31 @@ class Module:
     _frozen: frozenset[Variable] = frozenset()
     """Those of its own variables that training leaves as they are."""
 
+    _is_in_eval_mode = False
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__call__" in vars(cls):
             cls.__call__ = named(vars(cls)["__call__"])  # type: ignore[method-assign]
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        raise TypeError(f"{type(self).__name__} computes nothing: give it a __call__ method.")
+        advice = "rename its forward to" if hasattr(self, "forward") else "give it a method"
+        raise ShapeError(f"{type(self).__name__} computes nothing: {advice} __call__.")
+
+    def __repr__(self) -> str:
+        """The tree of its parts, each with the shapes of its own variables."""
+        modules = self.modules()
+        variables: dict[str, list[str]] = {name: [] for name in modules}
+        for name, variable in self.variables().items():
+            owner, own_name = _owner_of(name, modules)
+            variables[owner].append(f"{own_name}={list(variable.shape)}")
+        lines, depths = [], {"": 0}
+        for name, module in modules.items():
+            owner, own_name = _owner_of(name, modules)
+            depths[name] = depths[owner] + 1 if name else 0
+            label = f"{'  ' * depths[name]}{own_name}: " if name else ""
+            lines.append(f"{label}{type(module).__name__}({', '.join(variables[name])})")
+        return "\n".join(lines)
 
     def modules(self) -> dict[str, Module]:
         """This module, whose name is empty, and all those inside it."""
@@ -45,10 +63,14 @@ class Module:
         """All state, trained or not, in the order of definition."""
         return {name: found for name, found in walk(self) if isinstance(found, Variable)}
 
-    def parameters(self) -> dict[str, Parameter]:
-        """The variables that are trained, in the order of definition. Frozen ones are not."""
+    def parameters(self, *patterns: str) -> dict[str, Parameter]:
+        """The variables that are trained, in the order of definition. Frozen ones are not.
+
+        With ``patterns``, only those of the variables or parts that they name.
+        """
         frozen = {variable for module in self.modules().values() for variable in module._frozen}
-        free = {name: found for name, found in self.variables().items() if found not in frozen}
+        chosen = self._named_by(patterns) - frozen
+        free = {name: found for name, found in self.variables().items() if found in chosen}
         trained = {name: found for name, found in free.items() if isinstance(found, Parameter)}
         return Parameters(trained, {name: free[name] for name in free if name not in trained})
 
@@ -73,6 +95,22 @@ class Module:
         chosen = self._named_by(patterns)
         for module in self.modules().values():
             module._frozen = module._frozen - chosen
+
+    def eval(self) -> Self:
+        """Keep this module and its parts in evaluation mode, even inside a model that is training.
+
+        Dropout is then off, and batch norm uses its running statistics. Parameters are still
+        trained, unless they are frozen too.
+
+        >>> self.teacher = teacher.eval()
+        """
+        return self.train(False)
+
+    def train(self, mode: bool = True) -> Self:
+        """Undo `eval`, so that this module is in training mode whenever gradients are taken."""
+        for module in self.modules().values():
+            module._is_in_eval_mode = not mode
+        return self
 
     def state(self) -> dict[str, Array]:
         """A copy of every variable's value."""
@@ -185,3 +223,11 @@ def walk(
     for key, member in members:
         name = f"{path}.{key}" if path else str(key)
         yield from walk(member, name, set(seen) if by_every_path else seen, by_every_path)
+
+
+def _owner_of(name: str, modules: Collection[str]) -> tuple[str, str]:
+    """The innermost of ``modules`` that holds the part of this dotted name, and the name's rest."""
+    owner = name.rpartition(".")[0]
+    while owner not in modules:
+        owner = owner.rpartition(".")[0]
+    return owner, name.removeprefix(owner).removeprefix(".")

@@ -7,6 +7,7 @@ from typing import Any
 from distnet.config import Config
 from distnet.config.model_section import file_of
 from distnet.config.reader import read_stored_config, write_yaml
+from distnet.config.user_code import is_code
 from distnet.runs.ownership import MODELS, files_of_run, replaces_input
 from distnet.runs.storage.outputs import Place
 from distnet.urls import FILE_URL, is_url
@@ -48,6 +49,9 @@ def _named_in(sections: Mapping[str, Any]) -> list[Place]:
     places: list[Place] = []
     if isinstance(name := model.get("name"), str) and (file := file_of(name)):
         places.append(file)
+    for section in map(sections.get, ("task", "loss", "data")):
+        if isinstance(section, dict) and is_code(code := str(section.get("name"))):
+            places.append(code.rpartition(":")[0])
     if isinstance(weights := model.get("weights"), str):
         places += [weights, *(f"{weights}/{name}" for name in MODELS)]
     for value in map(data.get, DATA_PLACES):

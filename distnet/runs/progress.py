@@ -86,7 +86,7 @@ class Progress:
         """Show the result of an evaluation."""
         self.print(
             f"step {step}/{self._total_steps}  epoch {round(epoch, 1):g}  "
-            f"validation loss {scores['val_loss']:.4f}  {headline(scores)}"
+            f"validation loss {scores['val_loss']:.4f}  {headline(scores)}".rstrip()
         )
 
     def print(self, line: str) -> None:

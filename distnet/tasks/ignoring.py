@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from distnet import functions as F
-from distnet.config.components import Component
 from distnet.core.tensor import Tensor, tensor
 from distnet.data import Dataset, Split
 from distnet.data.description import Description
 from distnet.data.samples import as_samples
+from distnet.tasks.supervised import Criterion
 
 # A logit whose probability is 0, and which stays finite when windows are blended.
 IMPOSSIBLE = -1e30
 
 
-def class_ignored_by(loss: Component, description: Description) -> int | None:
+def class_ignored_by(loss: Criterion, description: Description) -> int | None:
     """The number of the class that ``loss.ignore_label`` names as the files have it, if any.
 
     Without that option, a trained model goes on ignoring the class that its training did.
@@ -28,7 +28,7 @@ def class_ignored_by(loss: Component, description: Description) -> int | None:
     return values.index(str(label)) if str(label) in values else None
 
 
-def by_class_number(loss: Component, description: Description) -> Component:
+def by_class_number(loss: Criterion, description: Description) -> Criterion:
     """Give ``loss`` its ignored label as numbered labels have it. One that they lack is dropped."""
     given, ignored = loss.options.get("ignore_label"), class_ignored_by(loss, description)
     if ignored is None and description.has_unlabelled:
@@ -38,15 +38,15 @@ def by_class_number(loss: Component, description: Description) -> Component:
         ignored = given
     if ignored == given:
         return loss
-    return replace(loss, options=loss.options | {"ignore_label": ignored})
+    return replace(loss, options={**loss.options, "ignore_label": ignored})
 
 
-def padding_label(numbered: Component, description: Description) -> int:
+def padding_label(numbered: Criterion, description: Description) -> int:
     """The label for where a patch lies beyond its mask. ``numbered`` is from `by_class_number`."""
     return int(numbered.options["ignore_label"]) if description.has_unlabelled else 0
 
 
-def with_one_ignored_label(loss: Component, dataset: Dataset) -> Dataset:
+def with_one_ignored_label(loss: Criterion, dataset: Dataset) -> Dataset:
     """Give unlabelled places the class that ``loss`` ignores, if any, since it takes only one."""
     ignored, classes = class_ignored_by(loss, dataset.description), dataset.classes
     if ignored is None or not dataset.description.has_unlabelled:
@@ -61,7 +61,7 @@ def with_one_ignored_label(loss: Component, dataset: Dataset) -> Dataset:
     return replace(dataset, train=train, val=val)
 
 
-def for_training(loss: Component, dataset: Dataset) -> Dataset:
+def for_training(loss: Criterion, dataset: Dataset) -> Dataset:
     """Record the class that ``loss`` ignores, so that the model never predicts it."""
     description = dataset.description
     description = replace(description, ignored_class=class_ignored_by(loss, description))

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import base64
-import io
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distnet.comm import Communicator
-from distnet.data.description import Description
 from distnet.data.samples import BadSample, Samples
 from distnet.graph.node import Array
 from distnet.redaction import redact
 from distnet.tasks.outputs import Outputs
-from distnet.tasks.targets import decisions_of, in_words
+from distnet.tasks.pictures import as_png
+from distnet.tasks.supervised import Supervised
 
 MAX_MISTAKES = 24
-PICTURE_SIDE = 128
 RED = 255, 40, 40
 
 
@@ -35,21 +32,20 @@ class _Mistake(NamedTuple):
 class Mistakes:
     """Those among ``inputs``, this rank's share."""
 
-    def __init__(self, inputs: Samples, description: Description) -> None:
+    def __init__(self, inputs: Samples, task: Supervised) -> None:
         self._inputs = inputs
-        self._description = description
+        self._task = task
         self._worst: list[_Mistake] = []
 
     def add(self, outputs: Outputs, labels: Array) -> None:
-        description, (losses, weights) = self._description, outputs.losses.T
-        decisions = decisions_of(outputs.values, description)
-        is_dense = description.target == "mask"
+        task, (losses, weights) = self._task, outputs.losses.T[:2]
+        decisions, is_dense = task.decisions(outputs.values), task.is_dense
         errors = (decisions != labels) & (labels >= 0 if is_dense else True)
         is_wrong = errors.reshape(len(labels), -1).any(axis=1) & (weights > 0)
         least = self._worst[-1].loss if len(self._worst) == MAX_MISTAKES else -np.inf
         candidates = np.flatnonzero(is_wrong & (losses > least))
         for index in candidates[np.argsort(-losses[candidates])][:MAX_MISTAKES].tolist():
-            label, predicted = (in_words(x[index], description) for x in (labels, decisions))
+            label, predicted = (task.in_words(x[index]) for x in (labels, decisions))
             shown = _worst_slice(errors[index]) if is_dense else (None, None)
             loss, row = float(losses[index]), outputs.first + index
             self._worst.append(_Mistake(loss, row, label, predicted, *shown))
@@ -84,8 +80,6 @@ def _picture(inputs: Samples, mistake: _Mistake) -> str | None:
     lengths = inputs.shape_of(mistake.row)[:-1]
     if len(lengths) not in (2, 3):
         return None
-    from PIL import Image
-
     depth = lengths[0] // 2 if mistake.depth is None else mistake.depth
     window = [slice(depth, depth + 1)] if len(lengths) == 3 else []
     try:
@@ -97,7 +91,4 @@ def _picture(inputs: Samples, mistake: _Mistake) -> str | None:
     pixels = ((pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))).round().astype(np.uint8)
     if mistake.errors is not None:
         pixels[mistake.errors] = RED
-    image, file = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
-    image.save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode()
+    return as_png(pixels)

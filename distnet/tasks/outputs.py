@@ -7,6 +7,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from distnet.backends.device import Device, Program
 from distnet.comm import Communicator
 from distnet.comm.programs import load_program
 from distnet.compiler.plan import Plan
-from distnet.config.components import Component
 from distnet.core.checks import Status
 from distnet.core.context import using
 from distnet.core.jit import trace_step
@@ -26,14 +26,16 @@ from distnet.core.trace import as_one_step
 from distnet.core.variable import Variable
 from distnet.data.augment import evaluation_view, views
 from distnet.data.description import Description
-from distnet.data.loader import Fill, Resident, Stream, whole_samples
+from distnet.data.device_data import Fill, Resident, Stream, whole_samples
+from distnet.data.labelled import normalized
 from distnet.data.patches import Blend, Corner, check_fit, read_patch, sliding_corners
 from distnet.data.reading import Readers
 from distnet.data.samples import BadSample, Samples
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, Shape
 from distnet.tasks.ignoring import padding_label, without_ignored_class
-from distnet.tasks.targets import checked_outputs, losses_of, normalized, weights_of
+from distnet.tasks.loss import terms_of
+from distnet.tasks.supervised import Supervised
 
 # The host reads a batch's outputs once this many later ones are queued behind it.
 LAG_BATCHES = 2
@@ -43,33 +45,42 @@ LAG_BATCHES = 2
 class Predictor:
     """A model with its preprocessing, and the means to run it."""
 
+    task: Supervised
     model: Callable[[Tensor], Tensor]
     shape: Shape
     """One input of the model."""
-    description: Description
     device: Device
     precision: DType
     batch_size: int
     readers: Readers
-    tta: int = 0
+    averaged: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Gives the block in which the model reads as its moving average, if it has one."""
+
+    @property
+    def description(self) -> Description:
+        return self.task.description
 
     def outputs(self, samples: Tensor) -> Tensor:
         """In FP32, for a batch as it is read. For masks, they have the size of the samples."""
         inputs = normalized(samples, self.description)
-        is_dense = self.description.target == "mask"
+        is_dense = self.task.is_dense
         if is_dense:
             inputs = F.resize(inputs, self.shape[:-1], mode="linear")
         else:
             inputs = evaluation_view(inputs, self.shape)
         total = F.zeros(())
-        for weight, view in views(inputs, self.tta):
-            outputs = checked_outputs(self.model, view, self.description)
+        for weight, view in views(inputs, self.task.tta):
+            with self.averaged():
+                outputs = self.task.outputs(self.model, view)
             total = total + weight * outputs.astype(DType.float32)
         return F.resize(total, samples.shape[1:-1], mode="linear") if is_dense else total
 
 
 class Outputs(NamedTuple):
-    """Those of the samples from ``first`` on. ``losses`` has each one's loss and weight."""
+    """Those of the samples from ``first`` on. ``losses`` has each one's loss and weight.
+
+    Its further columns are the weighted metrics of a loss of the user's own.
+    """
 
     first: int
     values: Array
@@ -77,7 +88,7 @@ class Outputs(NamedTuple):
 
 
 class Inference:
-    """One compiled batch, run over ``parts``: inputs, and for a ``loss`` their labels.
+    """One compiled batch, run over ``parts``: inputs, and for losses their labels too.
 
     Making it finds the model's mistakes. Compiling waits for the first `run`.
     """
@@ -86,12 +97,11 @@ class Inference:
         self,
         predictor: Predictor,
         parts: Sequence[Samples],
-        loss: Component | None = None,
         is_resident: bool = False,
     ) -> None:
         self._predictor = predictor
         self._parts = parts
-        self._loss = loss
+        self.metric_names: list[str] = []
         self._first, self._count = Variable(0), Variable(0)
         self._status = Status()
         self._supply: Resident | Stream
@@ -130,10 +140,12 @@ class Inference:
         outputs = predictor.outputs(inputs)
         self._values, self._losses = Variable.zeros(outputs.shape), Variable.zeros((size, 2))
         self._values.assign(without_ignored_class(outputs, predictor.description))
-        if self._loss is not None:
-            losses = losses_of(self._loss, outputs, labels[0], predictor.description)
-            weights = weights_of(self._loss, labels[0])
-            self._losses.assign(F.stack([losses, weights], axis=1))
+        if labels:
+            terms = terms_of(predictor.task.compare(outputs, labels[0]))
+            weights = F.ones(size) if terms.weight is None else terms.weight
+            self.metric_names = list(terms.metrics)
+            self._losses = Variable.zeros((size, 2 + len(terms.metrics)))
+            self._losses.assign(F.stack([terms.loss, weights, *terms.metrics.values()], axis=1))
         self._first.assign(self._first + size)
         with as_one_step() as trace:
             self._status.record(trace.checks)
@@ -187,18 +199,17 @@ class Inference:
     def _read_window(self, row: int, corner: Corner, inputs_out: Array, *labels_out: Array) -> None:
         (inputs, *labels), description = self._parts, self._predictor.description
         read_patch(inputs, row, corner, inputs_out, description.mean)
-        if self._loss is not None and description.target == "mask":
+        if labels and description.has_masks:
             check_fit(inputs, labels[0], row)
-            read_patch(
-                labels[0], row, corner, labels_out[0], padding_label(self._loss, description)
-            )
+            padding = padding_label(self._predictor.task.criterion, description)
+            read_patch(labels[0], row, corner, labels_out[0], padding)
         elif labels:
             labels_out[0][...] = labels[0].read(row)
 
     def _joined(self, batches: Iterator[Outputs]) -> Iterator[Outputs]:
         """One sample at a time, from its windows. Its loss is the mean of theirs."""
         each = (pair for batch in batches for pair in zip(batch.values, batch.losses, strict=True))
-        is_dense = self._predictor.description.target == "mask"
+        is_dense = self._predictor.task.is_dense
         for row, windows in itertools.groupby(self._windows, key=lambda window: window[0]):
             lengths = self._parts[0].shape_of(row)[:-1] if is_dense else ()
             blend, all_losses = Blend(lengths, self._values.shape[1:]), []

@@ -1,4 +1,4 @@
-"""Scores on the validation samples, each counted once on any number of ranks."""
+"""The evaluation of a built-in task, whose AUROC and worst mistakes need each sample's outputs."""
 
 from __future__ import annotations
 
@@ -8,92 +8,113 @@ from typing import Any
 import numpy as np
 
 from distnet import comm
-from distnet.config.components import Component
 from distnet.core.placement import even_share
-from distnet.data import Split
-from distnet.data.loader import parts_of
+from distnet.data.device_data import parts_of
+from distnet.data.labelled import LabelledData
 from distnet.data.samples import ArraySamples
 from distnet.graph.node import Array
-from distnet.tasks.ignoring import by_class_number
-from distnet.tasks.metrics import Totals, metrics_for
+from distnet.spelling import suggestion
+from distnet.tasks.evaluation import EvaluationSetup, Scores, UnknownScore
+from distnet.tasks.metrics import Totals
 from distnet.tasks.mistakes import Mistakes
 from distnet.tasks.outputs import Inference, Outputs, Predictor
-
-Scores = dict[str, Any]
-"""``val_loss``, ``val_samples``, and ``val_`` before the name of each of the target's metrics."""
+from distnet.tasks.supervised import Supervised
 
 
-class Evaluation:
-    """This rank's share of ``val``. Samples with the loss's ignored label count in no score."""
+class ScoringEvaluation:
+    """Each rank scores its share of the samples. Those with the ignored label count in no score."""
 
-    def __init__(
-        self,
-        predictor: Predictor,
-        val: Split,
-        loss: Component,
-        ranks: comm.Communicator,
-        is_resident: bool = False,
-    ) -> None:
-        share = even_share(len(val), ranks.size, ranks.rank)
-        self._parts = parts_of(val, share)
-        self._description = predictor.description
-        loss = by_class_number(loss, predictor.description)
-        self._ignored = loss.options.get("ignore_label")
+    def __init__(self, task: Supervised, setup: EvaluationSetup) -> None:
+        data, ranks = setup.data, setup.ranks
+        assert isinstance(data, LabelledData)
+        self._task = task
         self._ranks = ranks
-        self._inference = Inference(predictor, self._parts, loss, is_resident) if share else None
+        self._best_by = setup.best_by
+        self._ignored = task.criterion.options.get("ignore_label")
         self._latest: tuple[Scores, Totals, Mistakes] | None = None
+
+        predictor = Predictor(
+            task=task,
+            model=setup.model,
+            averaged=setup.averaged,
+            shape=data.shape,
+            device=setup.device,
+            precision=setup.precision,
+            batch_size=setup.rank_batch,
+            readers=setup.readers,
+        )
+        share = even_share(data.val_samples, ranks.size, ranks.rank)
+        self._parts = parts_of(data.dataset.val, share)
+        self._inference = Inference(predictor, self._parts, data.is_resident) if share else None
+        self._own_names = self._inference.metric_names if self._inference else []
+        if share:
+            self._check_score(setup.best_by)
 
     @property
     def compile_seconds(self) -> float:
         return self._inference.compile_seconds if self._inference else 0.0
 
     def load(self) -> None:
-        """Read the samples that are to be resident. All ranks call this together."""
         with self._ranks.agreed(), comm.busy("reading the data"):
             if self._inference:
                 self._inference.load()
 
     def run(self) -> Scores:
-        """The scores over all ranks, which call this together. A bad sample refuses them all."""
-        tally = metrics_for(self._description)
+        metrics = self._task.metrics()
         # A stop can make any evaluation the last. The pictures, which take time, wait for details.
-        mistakes = Mistakes(self._parts[0], self._description)
-        sums = np.zeros(3)
+        mistakes = Mistakes(self._parts[0], self._task)
+        # A rank without samples has not seen which metrics a loss of the user's own has.
+        names = max(self._ranks.all_gather_objects(self._own_names), key=len)
+        sums = np.zeros(3 + len(names))
         with self._ranks.agreed(), comm.busy("evaluating"):
             for outputs in self._inference.run() if self._inference else ():
                 labels = self._labels_of(outputs)
-                tally.add(outputs.values, labels)
+                metrics.add(outputs.values, labels)
                 mistakes.add(outputs, labels)
-                sums[:2] += outputs.losses.sum(axis=0, dtype=np.float64)
-                sums[2] += (labels >= 0).sum() if labels.ndim == 1 else len(labels)
-        loss, weight, samples = self._ranks.all_reduce(sums).tolist()
-        totals = tally.totals(self._ranks)
+                sums[0] += (labels >= 0).sum() if labels.ndim == 1 else len(labels)
+                sums[1:] += outputs.losses.sum(axis=0, dtype=np.float64)
+        samples, loss, weight, *own = self._ranks.all_reduce(sums).tolist()
+        totals = metrics.totals(self._ranks)
         scores = {
             "val_loss": loss / (weight or 1) if samples else math.nan,
             **{f"val_{name}": value for name, value in totals.overall.items()},
+            **{f"val_{name}": x / (weight or 1) for name, x in zip(names, own, strict=True)},
             "val_samples": round(samples),
         }
+        metric, _, class_name = self._best_by.removeprefix("val_").partition("/")
+        if class_name:
+            index = self._task.description.class_names.index(class_name)
+            scores[self._best_by] = float(totals.per_class[metric][index])
         self._latest = scores, totals, mistakes
         return scores
 
-    @property
-    def totals(self) -> Totals:
-        """Those of the latest run."""
-        assert self._latest is not None
-        return self._latest[1]
+    def tables(self) -> dict[str, Any]:
+        return self._latest[1].tables() if self._latest else {}
 
     def details(self) -> dict[str, Any] | None:
-        """All that the latest run has found, if there was one. All ranks call this together."""
         if self._latest is None:
             return None
         scores, totals, mistakes = self._latest
         return {
-            "target": self._description.target,
-            "class_names": self._description.class_names,
+            "target": self._task.target,
+            "class_names": self._task.description.class_names,
             "scores": scores,
             **totals.tables(),
             "worst": mistakes.of_all(self._ranks),
         }
+
+    def close(self) -> None:
+        """Its threads are the run's."""
+
+    def _check_score(self, name: str) -> None:
+        task, (score, _, class_name) = self._task, name.partition("/")
+        scores = task.per_class if class_name else ("loss", *task.scores, *self._own_names)
+        if score not in (known := [f"val_{name}" for name in scores]):
+            about = f"data whose target is {task.target}"
+            raise UnknownScore(f"{score} is no score of {about}. Use {', '.join(known)}.")
+        if class_name and class_name not in task.description.class_names:
+            advice = suggestion(class_name, task.description.class_names)
+            raise UnknownScore(f"The data has no class {class_name}. {advice}")
 
     def _labels_of(self, outputs: Outputs) -> Array:
         """With -1 for the ignored one."""

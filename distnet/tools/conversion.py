@@ -67,10 +67,17 @@ def _write_model(saved: Saved, out: Path, pytorch: bool) -> list[str]:
 
         if not is_sized:
             raise Refused(f"{saved.name} leaves the size of its input free, and export needs it.")
+        if saved.task:
+            raise Refused(
+                f"{saved.name} was trained for a task of your own, so its inputs are not known. "
+                "Export the part that you need with distnet.formats.onnx.export, or write "
+                ".safetensors."
+            )
         onnx.export(saved.model, saved.shape, saved.description, out)
         return []
     stored = {"model": saved.section, "model_shape": saved.shape, **saved.description.as_json()}
     stored["model_fingerprint"] = saved.fingerprint
+    stored |= {"task": saved.task} if saved.task else {}
     shape = saved.shape if is_sized else None
     notes = write_weights(saved.model, out, shape, stored, pytorch=pytorch)
     if saved.section and networks.is_network(saved.section["name"]):

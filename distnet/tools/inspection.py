@@ -10,18 +10,15 @@ from typing import Any
 
 from distnet import comm
 from distnet.config.loading import Source
-from distnet.core.placement import even_share
 from distnet.data.description import Target
-from distnet.data.loader import parts_of
-from distnet.data.reading import faults_in
 from distnet.errors import Refused
 from distnet.graph.node import ancestors
 from distnet.nn.calls import watch_layers
-from distnet.tasks.targets import KINDS
+from distnet.tasks import TASKS
 from distnet.text import counted, memory, table
-from distnet.training.batches import TrainingBatches
-from distnet.training.experiment import Experiment, prepare, trace_forward
+from distnet.training.experiment import Experiment, prepare
 from distnet.training.step import TrainingStep
+from distnet.training.validation import evaluation_in_training, sampling
 
 MAX_FAULTS_SHOWN = 20
 
@@ -47,10 +44,12 @@ class Inspection:
     memory_bytes: int
     data: str
     input_shape: tuple[int, ...]
-    target: Target
+    target: Target | None
+    """None for a task of the user's own."""
     classes: int
     is_resident: bool
-    train_samples: int
+    train_samples: int | None
+    """None for a stream."""
     val_samples: int
     steps: int
     device: str
@@ -65,11 +64,13 @@ class Inspection:
             parameters = f"{layer.parameters:,}" if layer.parameters else ""
             flops = f"{layer.flops / 1e6:,.2f}" if layer.flops else ""
             rows.append((layer.name, layer.kind, _lengths(layer.shape), parameters, flops))
+        training = "a stream for" if self.train_samples is None else f"{self.train_samples:,}"
         data = (
-            f"{self.data}: {self.train_samples:,} training and "
-            f"{counted(self.val_samples, 'validation sample')} of {_lengths(self.input_shape)}, "
-            f"with {counted(self.classes, KINDS[self.target].noun)}"
+            f"{self.data}: {training} training and "
+            f"{counted(self.val_samples, 'validation sample')} of {_lengths(self.input_shape)}"
         )
+        nouns = {task.target: task.noun for task in TASKS.values()}
+        data += f", with {counted(self.classes, nouns[self.target])}" if self.target else ""
         samples = "with the training samples" if self.is_resident else "to which samples stream"
         totals = [
             ("Data", data),
@@ -87,21 +88,23 @@ def check(config: Source, overrides: Iterable[str] = ()) -> Inspection:
         experiment = prepare(config, overrides)
         with ranks.agreed():
             layers = _layers(experiment)
-            step = TrainingStep(experiment, TrainingBatches(experiment))
+            step = TrainingStep(experiment)
+            evaluation_in_training(experiment)
+            sampling(experiment)
         _read_every_sample(experiment)
-    dataset = experiment.dataset
+    data = experiment.data
     return Inspection(
         layers=layers,
         parameters=sum(parameter.size for parameter in experiment.model.all_parameters().values()),
         flops=sum(layer.flops for layer in layers),
         memory_bytes=step.memory_bytes,
-        data=dataset.name,
-        input_shape=dataset.shape,
-        target=dataset.description.target,
-        classes=dataset.classes,
-        is_resident=experiment.is_resident,
-        train_samples=len(dataset.train),
-        val_samples=len(dataset.val),
+        data=data.name,
+        input_shape=data.description.shape,
+        target=experiment.task.target,
+        classes=data.classes,
+        is_resident=data.is_resident,
+        train_samples=data.train_samples,
+        val_samples=data.val_samples,
         steps=experiment.total_steps,
         device=experiment.device.name,
         precision=experiment.precision_name,
@@ -110,11 +113,8 @@ def check(config: Source, overrides: Iterable[str] = ()) -> Inspection:
 
 def _read_every_sample(experiment: Experiment) -> None:
     """Those in memory have been checked already. Ranks share the others."""
-    dataset, ranks = experiment.dataset, experiment.ranks
-    shares = [(x, even_share(len(x), ranks.size, ranks.rank)) for x in (dataset.train, dataset.val)]
-    parts = [part for split, rows in shares for part in parts_of(split, rows)]
-    with ranks.agreed(), comm.busy("reading the data"), closing(experiment.readers) as readers:
-        faults = [x for part in parts for x in faults_in(part, readers)]
+    with experiment.ranks.agreed(), comm.busy("reading the data"), closing(experiment.readers):
+        faults = experiment.data.faults(experiment.shard)
         if len(faults) > MAX_FAULTS_SHOWN:
             faults[MAX_FAULTS_SHOWN:] = [f"And {len(faults) - MAX_FAULTS_SHOWN:,} more."]
         if faults:
@@ -125,9 +125,9 @@ def _layers(experiment: Experiment) -> list[Layer]:
     """Modules with no others inside, and those that have parameters or products of their own."""
     samples = experiment.config.train.group_size
     with experiment.active(), watch_layers() as calls:
-        output = trace_forward(experiment.model, experiment.shape, samples)
+        losses = experiment.graph.nodes(samples)
     flops: Counter[str] = Counter()
-    for node in ancestors([output]):
+    for node in ancestors(losses):
         flops[node.scope.layer] += node.op.flops(node) // samples
     owners = experiment.model.modules()
     parameters: Counter[str] = Counter()

@@ -74,7 +74,7 @@ class Status:
         if (silence := self.seconds_since_progress or 0) > NOTABLE_SECONDS:
             lines.append(f"last progress: {_duration(silence)} ago")
         for key, score in self.scores.items():
-            lines.append(f"validation {SCORE_NAMES[key]}: {score_text(key, score)}")
+            lines.append(f"validation {score_title(key)}: {score_text(key, score)}")
         newest = "none" if self.checkpoint_step is None else f"step {self.checkpoint_step}"
         lines.append(f"newest checkpoint: {newest}")
         return "\n".join([*lines, self.error] if self.error else lines)
@@ -82,7 +82,14 @@ class Status:
 
 def scores_in(record: Mapping[str, Any]) -> dict[str, float]:
     """The scores that a summary or a line of metrics has values for, the most telling first."""
-    return {key: record[key] for key in SCORE_NAMES if isinstance(record.get(key), int | float)}
+    own = [key for key in record if key.startswith("val_") and "/" not in key]
+    keys = [key for key in [*SCORE_NAMES, *own] if key != "val_samples"]
+    return {key: record[key] for key in keys if isinstance(record.get(key), int | float)}
+
+
+def score_title(key: str) -> str:
+    """What a score like ``val_auroc`` is called in a sentence."""
+    return SCORE_NAMES.get(key, key.removeprefix("val_"))
 
 
 def status_of(run: str | Path) -> Status:
@@ -124,7 +131,17 @@ def _status_on(remote: Remote, copy: RunFolder, files: Sequence[str]) -> Status:
     return _status_in(copy, is_alive)
 
 
+def _status_of_loop(folder: RunFolder, steps: Sequence[int], is_alive: bool | None) -> Status:
+    """`dn.Checkpoints` knows no plan, so a loop counts as finished once it has saved its model."""
+    ended: Literal["finished", "stopped"] = "finished" if folder.model_path.exists() else "stopped"
+    saved = max(steps, default=None)
+    return Status("running" if is_alive else ended, saved or 0, None, saved, None)
+
+
 def _status_in(folder: RunFolder, is_alive: bool | None) -> Status:
+    loop_steps = Store(folder.path).steps()
+    if loop_steps and not folder.config_path.exists():
+        return _status_of_loop(folder, loop_steps, is_alive)
     if not folder.holds_run():
         raise Refused(
             f"{folder.name} is not a run's folder. Give the out of a distnet train command."

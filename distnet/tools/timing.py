@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import operator
 import statistics
+import sys
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from distnet.errors import Refused
 from distnet.text import memory, table
 from distnet.tools import scaling
 from distnet.tools.timeline import typical_timeline, write_trace
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import Experiment, prepare
 from distnet.training.step import TrainingStep
 
@@ -102,11 +102,11 @@ def time_step(
             raise Refused("An estimate needs both --ranks and --bandwidth.")
         if ranks is not None and world.size > 1:
             raise Refused("An estimate starts from one process. Run it without a launcher.")
-        experiment = prepare(config, overrides)
+        # However short the run is, batches must not run out while it is timed.
+        experiment = replace(prepare(config, overrides), total_steps=sys.maxsize)
         with world.agreed():
-            batches = TrainingBatches(experiment)
-            step = TrainingStep(experiment, batches)
-        batches.load()
+            step = TrainingStep(experiment)
+        step.loader.start()
         step.load()
         (rounds_ms,) = _time_rounds(experiment, [step])
         step_ms = statistics.median(rounds_ms)
@@ -115,8 +115,9 @@ def time_step(
             _trace(experiment, step, trace)
         estimate = None
         if ranks is not None and bandwidth is not None:
-            estimate = estimate_scaling(experiment, batches, step, ranks, bandwidth)
+            estimate = estimate_scaling(experiment, step, ranks, bandwidth)
 
+    step.loader.close()
     experiment.readers.close()
     return Timing(
         layers=layers,
@@ -125,7 +126,7 @@ def time_step(
         samples_per_s=1e3 * experiment.config.train.batch_size / step_ms,
         launches=sum(len(program.plan.launches) * count for program, count in step.replays.items()),
         peak_memory_bytes=step.memory_bytes,
-        data_bytes=batches.device_bytes,
+        data_bytes=step.loader.nbytes,
         device=experiment.device.description,
         precision=experiment.precision_name,
         estimate=estimate,
@@ -186,7 +187,6 @@ def _trace(experiment: Experiment, step: TrainingStep, path: Path) -> None:
 
 def estimate_scaling(
     experiment: Experiment,
-    batches: TrainingBatches,
     alone: TrainingStep,
     ranks: int,
     bandwidth: float,
@@ -204,7 +204,7 @@ def estimate_scaling(
     groups = [scaling.Unconnected(ranks)]
     if experiment.device.uses_nccl and ranks > 1:
         groups.append(scaling.Simulated(ranks, bandwidth, multiprocessors))
-    steps = [TrainingStep(experiment, batches, group) for group in groups]
+    steps = [TrainingStep(experiment, alone.loader, group) for group in groups]
     for step in steps:
         step.load()
     alone_rounds, *other_rounds = _time_rounds(experiment, [alone, *steps], rounds)

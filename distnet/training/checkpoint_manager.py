@@ -10,11 +10,12 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from distnet import comm
 from distnet.checkpoint.cadence import Cadence, Cost, Milestone, with_milestone
-from distnet.checkpoint.state import Snapshot, first_not_finite, snapshot, state_of
+from distnet.checkpoint.state import Snapshot, first_not_finite, snapshot
 from distnet.checkpoint.store import Store
 from distnet.checkpoint.survivor import settled_copy
 from distnet.checkpoint.train_state import Evaluated, TrainState, is_better
@@ -49,7 +50,7 @@ class CheckpointManager:
         self._folder = folder
         self._every = experiment.config.checkpoint.every
         self._store = store
-        self._state = state = state_of(experiment.model, experiment.optimizer, experiment.scaler)
+        self._state = state = experiment.state()
         self._nbytes = sum(x.node.nbytes for group in state.values() for x in group.values())
         self._cadence = Cadence(self._nbytes)
         self._milestones = [Milestone(*milestone) for milestone in start.milestones]
@@ -96,11 +97,11 @@ class CheckpointManager:
 
     def offer_best(self, evaluated: Evaluated) -> None:
         """Keep the model that has just been evaluated, if it is the best."""
-        experiment = self._experiment
-        is_best = is_better(evaluated, self.best, experiment.config.train.best_by)
+        experiment, train = self._experiment, self._experiment.config.train
+        is_best = is_better(evaluated, self.best, train.best_by, train.best_mode)
         if is_best and experiment.ranks.rank == 0:
             self._wait_for_best()
-            averages = experiment.optimizer.averages()
+            averages = experiment.averages()
             self.best, weights = evaluated, snapshot(experiment.model.variables() | averages)
             self._writing_best = self._writer.thread.submit(self._write_best, weights, evaluated)
             # A checkpoint of this step can share the copy, if that is of the weights being trained.
@@ -198,9 +199,11 @@ class CheckpointManager:
     def _rescue(self, step: TrainingStep, train_state: Callable[[], TrainState]) -> None:
         arrays = settled_copy({**self._state, "step": step.variables})
         ended = arrays.pop("step")
-        number, metrics = int(ended["number"]), Metrics(*ended["metrics"].tolist())
+        number, is_between_turns = int(ended.pop("number")), bool(ended.pop("turn"))
+        metrics = step.metrics_in(list(ended.values()))
         is_finite = not any(map(first_not_finite, arrays.values()))
-        if number <= max([0, *self._store.steps()]) or not (is_finite and _is_healthy(metrics)):
+        is_whole = is_finite and _is_healthy(metrics) and not is_between_turns
+        if number <= max([0, *self._store.steps()]) or not is_whole:
             return
         details = self._details(replace(train_state(), step=number))
         self._store.add(Checkpoint(number, arrays, details))
@@ -246,12 +249,14 @@ class CheckpointManager:
 
 def describe_model(experiment: Experiment) -> dict[str, Any]:
     """What is needed to rebuild the model and its preprocessing, and to know its data again."""
-    section, dataset = experiment.config.model, experiment.dataset
+    config, section = experiment.config, experiment.config.model
+    task = {"task": Path(config.task.name).name} if config.task and config.has_own_task else {}
     return {
+        **task,
         "model": section and replace(section, freeze=(), weights=None).as_section(),
-        "model_shape": experiment.shape,
+        "model_shape": experiment.data.shape,
         "model_fingerprint": experiment.model_fingerprint,
-        **dataset.description.as_json(),
+        **experiment.data.description.as_json(),
         "trained_on": experiment.trained_on,
     }
 

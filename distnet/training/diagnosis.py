@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from distnet import functions as F
@@ -12,15 +13,15 @@ from distnet.comm.programs import load_program
 from distnet.core import trees
 from distnet.core.context import using
 from distnet.core.jit import plan_step
-from distnet.core.placement import Placement
 from distnet.core.tensor import Tensor
 from distnet.core.trace import as_one_step
 from distnet.core.variable import Variable
+from distnet.data.loader import Loader
+from distnet.data.samples import BadSample
 from distnet.graph.node import Scope, ancestors
 from distnet.optim.scaler import nan_unless_finite
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import Experiment
-from distnet.training.forward_backward import forward_backward
+from distnet.training.forward_backward import Sums, forward_backward
 
 ADVICE = "Try a lower optimizer.lr, or a longer schedule.warmup."
 
@@ -31,11 +32,15 @@ class _Fault(NamedTuple):
     scope: Scope
 
 
-def first_fault(experiment: Experiment, batches: TrainingBatches, steps_before: int) -> str:
+def first_fault(experiment: Experiment, loader: Loader, steps_before: int) -> str:
     """Run a step again with no update, and say where it goes wrong. All ranks do this together."""
-    batches.ready_for(steps_before)
     try:
-        own = min(_faults(experiment, batches, steps_before), default=None)
+        bucket = loader.deliver(steps_before)
+    except BadSample:
+        # An iterator cannot go back.
+        return ADVICE
+    try:
+        own = min(_faults(experiment, loader, bucket, steps_before), default=None)
     except OutOfMemory:
         own = None
     faults = [fault for fault in experiment.ranks.all_gather_objects(own) if fault]
@@ -56,27 +61,27 @@ def first_fault(experiment: Experiment, batches: TrainingBatches, steps_before: 
 
 
 def _faults(
-    experiment: Experiment, batches: TrainingBatches, steps_before: int
+    experiment: Experiment, loader: Loader, bucket: Hashable, steps_before: int
 ) -> Iterator[_Fault]:
-    """Those of all micro-batches."""
-    for _, alike in itertools.groupby(experiment.micro_batches, key=lambda piece: piece.count):
-        pieces = list(alike)
-        probe = _Probe(experiment, batches, steps_before, pieces[0])
-        for piece in pieces:
-            yield from probe.run(piece.first - pieces[0].first)
+    """Those of all optimizers' losses and all micro-batches."""
+    for turn in experiment.turns:
+        for _, alike in itertools.groupby(experiment.micro_batches, key=lambda piece: piece.count):
+            pieces, step = list(alike), Variable(steps_before)
+            sums = partial(forward_backward, experiment, turn, loader, bucket, step, pieces[0])
+            probe = _Probe(experiment, sums, step)
+            for piece in pieces:
+                yield from probe.run(piece.first - pieces[0].first)
 
 
 class _Probe:
     """Forward and backward for one micro-batch, with a look at what leaves each layer."""
 
-    def __init__(
-        self, experiment: Experiment, batches: TrainingBatches, steps_before: int, piece: Placement
-    ) -> None:
-        step, self._offset = Variable(steps_before), Variable(0)
+    def __init__(self, experiment: Experiment, sums: Callable[[], Sums], step: Variable) -> None:
+        self._offset = Variable(0)
 
         def traced() -> None:
             with as_one_step() as trace:
-                shares = trees.leaves(forward_backward(experiment, batches, step, piece))
+                shares = trees.leaves(sums())
                 trace.averages.clear()
                 trace.assignments.clear()
             nodes = ancestors(share.node for share in shares)

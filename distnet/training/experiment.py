@@ -13,40 +13,39 @@ from typing import Any
 
 from distnet import comm
 from distnet.backends.device import Device, Settings
-from distnet.checkpoint.data_history import trained_on
-from distnet.checkpoint.model_fingerprint import Fingerprint, fingerprint
+from distnet.checkpoint.model_fingerprint import Fingerprint, fingerprint, task_fingerprint
 from distnet.checkpoint.model_name import model_name
 from distnet.checkpoint.normalization import normalized_for
 from distnet.checkpoint.pretrained import Pretrained, match_colours, start_from
+from distnet.checkpoint.state import State, state_of
 from distnet.comm.lifetime import set_timeout
 from distnet.config import Config, load_config
-from distnet.config.data_section import OBJECT
 from distnet.config.loading import PACKAGE, Source
 from distnet.core.context import PRECISIONS, using
 from distnet.core.devices import device as open_device
 from distnet.core.placement import Placement
-from distnet.core.tensor import Tensor
-from distnet.core.trace import Trace, tracing
-from distnet.data import Dataset, Sampler
+from distnet.core.variable import Variable
+from distnet.data import Dataset
 from distnet.data.history import History
+from distnet.data.labelled import LabelledData
+from distnet.data.loader import DataModule, Loader, Shard
+from distnet.data.python import PythonData
 from distnet.data.reading import Readers
 from distnet.data.samples import as_samples
 from distnet.errors import Refused, out_of_host_memory
 from distnet.graph.dtypes import DType
-from distnet.graph.node import Node, Shape, ShapeError, ancestors, input_node
+from distnet.graph.node import Shape, ShapeError, ancestors
 from distnet.graph.normalization import BatchNorm
 from distnet.nn import Module
-from distnet.optim import LossScaler, Optimizer
-from distnet.tasks.ignoring import for_training
+from distnet.tasks.task import Task
+from distnet.training.data_setup import data_module, read_data
 from distnet.training.host_memory import check_host_memory
 from distnet.training.rank_consistency import require_uniform
 from distnet.training.resolve_defaults import (
     fits_on,
-    fitted,
-    model_shape,
-    sampler_for,
-    with_patches,
 )
+from distnet.training.task_setup import TaskGraph, task_for, with_best_by, with_default_loss
+from distnet.training.turns import Turn, turns_for
 
 
 @dataclass(frozen=True)
@@ -57,23 +56,20 @@ class Experiment:
     ranks: comm.Communicator
     device: Device
     precision: DType
-    dataset: Dataset
+    data: DataModule
     trained_on: Mapping[str, Any]
     """The data's fingerprint and the record of its split, as checkpoints and models store them."""
-    is_resident: bool
-    """Whether its samples stay on the device. If not, they are streamed."""
     readers: Readers
-    sampler: Sampler
+    steps_per_epoch: int
+    """A stream is one epoch long."""
     total_steps: int
     model: Module
     model_name: str
     """The same for a copy of the model's file in another folder."""
     model_fingerprint: Fingerprint
-    shape: Shape
-    """One input of the model."""
-    optimizer: Optimizer
-    scaler: LossScaler
-    """Without ``scales_loss`` its scale stays at 1, and it only skips steps that are not finite."""
+    task: Task
+    task_fingerprint: Fingerprint
+    turns: list[Turn]
     scales_loss: bool
     micro_batches: list[Placement]
     """This rank's share of each batch, in the pieces that it holds at once."""
@@ -83,6 +79,35 @@ class Experiment:
     @property
     def precision_name(self) -> str:
         return next(name for name, dtype in PRECISIONS.items() if dtype is self.precision)
+
+    @property
+    def shard(self) -> Shard:
+        """This rank's part of every training batch."""
+        first, last = self.micro_batches[0], self.micro_batches[-1]
+        return Shard(
+            self.device,
+            self.ranks,
+            self.readers,
+            first.batch_size,
+            places=range(first.first, last.first + last.count),
+            batches=self.total_steps,
+        )
+
+    @property
+    def graph(self) -> TaskGraph:
+        return TaskGraph(self.task, self.model, self.data, [turn.name for turn in self.turns])
+
+    def train_loader(self) -> Loader:
+        return self.data.train_loader(self.shard)
+
+    def state(self) -> State:
+        """All that a checkpoint holds."""
+        optimizers = {turn.name: turn.optimizer for turn in self.turns}
+        return state_of(self.model, optimizers, {turn.name: turn.scaler for turn in self.turns})
+
+    def averages(self) -> dict[str, Variable]:
+        """The moving averages of the model's variables, where an optimizer keeps them."""
+        return {name: x for turn in self.turns for name, x in turn.optimizer.averages().items()}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -108,30 +133,28 @@ def prepare(
         set_timeout(config.comm.timeout.total_seconds())
         # A GPU takes a second to start, in which the data can be read.
         with comm.busy("reading the data"), ThreadPoolExecutor(1) as pool:
-            reading = pool.submit(_read_data, config, history)
+            reading = pool.submit(read_data, config, history)
             device = device_for(config)
-        with using(seed=config.train.seed), refusing_bad_shapes(config):
-            experiment = _assemble(config, ranks, device, reading.result(), model, history)
-    config, dataset = experiment.config, experiment.dataset
-    if config.data.name == OBJECT:
+        read = reading.result()
+    if ranks.broadcast_object(config.data.is_python and isinstance(read, Dataset)):
         # Each rank has measured other draws of samples that are random.
-        dataset = replace(dataset, description=ranks.broadcast_object(dataset.description))
+        description = ranks.broadcast_object(read.description)
+        read = replace(read, description=description) if isinstance(read, Dataset) else read
+    with ranks.agreed(), using(seed=config.train.seed), refusing_bad_shapes(config):
+        experiment = _assemble(config, ranks, device, read, model, history)
+    config, data = experiment.config, experiment.data
     require_uniform(
         ranks,
         config,
         device.name,
-        dataset,
+        data,
         experiment.trained_on,
         experiment.model,
         experiment.model_name,
     )
-    return replace(experiment, dataset=dataset, is_resident=fits_on(device, config, dataset, ranks))
-
-
-def trace_forward(model: Module, shape: tuple[int, ...], samples: int) -> Node:
-    """The graph of the model's output in training, with no effect on the model."""
-    with tracing(Trace(eager=False)), using(training=True, placement=None):
-        return model(Tensor(input_node((samples, *shape), DType.float32))).node
+    if isinstance(data, LabelledData):
+        data.is_resident = fits_on(device, config, data.dataset, ranks)
+    return experiment
 
 
 def device_for(config: Config) -> Device:
@@ -147,91 +170,86 @@ def readers_for(config: Config) -> Readers:
     return Readers(config.data.feeding.worker_count(), config.comm.timeout.total_seconds())
 
 
-def _read_data(config: Config, history: History) -> Dataset:
-    if history.classes is None:
-        return config.data.read(history)
-    from distnet.data.files.coding import UnknownLabel
-
-    try:
-        return config.data.read(history)
-    except UnknownLabel as refusal:
-        raise Refused(
-            f"{refusal}\nThe run in {config.out} keeps the classes that its weights were trained "
-            "with. If one is only renamed, list the new names in that order in data.classes, and "
-            "add --accept-changes. To start a new run, set out=PATH or add --fresh."
-        ) from refusal
-
-
 def _assemble(
     config: Config,
     ranks: comm.Communicator,
     device: Device,
-    dataset: Dataset,
+    read: Dataset | PythonData,
     model: Module | None,
     history: History,
 ) -> Experiment:
-    config, dataset = fitted(config, dataset.description), with_patches(config, dataset)
-    data_record = trained_on(dataset, history.version)
-    dataset = for_training(config.loss, dataset)
-    train, sampler = config.train, sampler_for(config, dataset)
+    config = with_default_loss(config, read.description)
+    data, data_record = data_module(config, read, history)
+    train = config.train
     if train.batch_size < ranks.size:
         config.refuse(
             "train.batch_size",
             f"train.batch_size ({train.batch_size}) is the batch of all ranks together, so it "
             f"should be at least their number ({ranks.size}).",
         )
-    total_steps = train.steps or train.epochs * sampler.steps_per_epoch
+    steps_per_epoch = data.steps_per_epoch(train.batch_size) or train.steps or 1
+    total_steps = train.steps or train.epochs * steps_per_epoch
     precision = PRECISIONS.get(config.precision, device.best_precision)
+    scales_loss = bool(train.loss_scale) or precision is DType.float16
 
-    shape = model_shape(config, dataset)
-    model = _build_model(config, shape, dataset.classes) if model is None else model
+    model = _build_model(config, data.shape, data.classes) if model is None else model
     if not isinstance(model, Module):
         config.refuse("model", f"the model should be an nn.Module, not {type(model).__name__}.")
     _check_engine(config, device, model)
     model.reseed(train.seed)
     if config.model and config.model.weights:
         check_host_memory(config, ranks, device, model)
-    pretrained = _load_weights(config, model, shape)
-    notes = pretrained.notes + match_colours(model, as_samples(dataset.train.inputs), shape)
-    dataset = normalized_for(model, pretrained, config, dataset, history.version)
+    pretrained = _load_weights(config, model, data.shape)
+    notes = [*data.notes, *pretrained.notes]
+    if isinstance(data, LabelledData):
+        notes += match_colours(model, as_samples(data.dataset.train.inputs), data.shape)
+        data.dataset = normalized_for(model, pretrained, config, data.dataset, history.version)
     _freeze(config, model)
-    try:
-        optimizer = config.optimizer.build(model.parameters(), config.schedule.build(total_steps))
-    except ValueError as error:
-        config.refuse("optimizer", str(error))
-    check_host_memory(config, ranks, device, model, optimizer)
-    scales_loss = bool(train.loss_scale) or precision is DType.float16
-    scaling = dict(train.loss_scale or {}) if scales_loss else {"initial": 1, "growth": 1}
+    turns = turns_for(config, model, total_steps, scales_loss)
+    check_host_memory(config, ranks, device, model, [turn.optimizer for turn in turns])
 
-    placement = Placement.of(ranks, train.batch_size, _group_size(config, model, shape))
-    if train.exact and placement.split:
-        config.refuse(
-            "train.exact",
-            f"train.exact needs a whole group for each of the {ranks.size} ranks, but a batch has "
-            f"{placement.split.groups}. Start fewer ranks, or lower train.norm_group.",
-        )
-    most_held = placement.group_size if train.exact else train.micro_batch
+    task = task_for(config, data.description)
+    config = with_best_by(config, task)
+    graph = TaskGraph(task, model, data, [turn.name for turn in turns])
+    micro_batches = _micro_batches(config, ranks, graph)
+    graph.check(config, is_split=micro_batches[0].count < train.batch_size)
     return Experiment(
         config=config,
         ranks=ranks,
         device=device,
         precision=precision,
-        dataset=dataset,
+        data=data,
         trained_on=data_record,
-        model_name=model_name(config.model),
-        model_fingerprint=fingerprint(model, shape, config.model.name if config.model else None),
-        is_resident=False,
         readers=readers_for(config),
-        sampler=sampler,
+        steps_per_epoch=steps_per_epoch,
         total_steps=total_steps,
         model=model,
-        shape=shape,
-        optimizer=optimizer,
-        scaler=LossScaler(**scaling),
+        model_name=model_name(config.model),
+        model_fingerprint=fingerprint(
+            model, data.shape, config.model.name if config.model else None
+        ),
+        task=task,
+        task_fingerprint=task_fingerprint(task, model, graph.values),
+        turns=turns,
         scales_loss=scales_loss,
-        micro_batches=placement.micro_batches(most_held),
-        notes=(*dataset.notes, *notes),
+        micro_batches=micro_batches,
+        notes=tuple(notes),
     )
+
+
+def _micro_batches(config: Config, ranks: comm.Communicator, graph: TaskGraph) -> list[Placement]:
+    train = config.train
+    placement = Placement.of(ranks, train.batch_size, _group_size(config, graph))
+    if not train.exact:
+        return placement.micro_batches(train.micro_batch)
+    if placement.split:
+        config.refuse(
+            "train.exact",
+            f"train.exact needs a whole group for each of the {ranks.size} ranks, but a batch has "
+            f"{placement.split.groups}. Start fewer ranks, or lower train.norm_group.",
+        )
+    groups = placement.micro_batches(placement.group_size)
+    return [replace(group, is_micro_batch=group.count < train.batch_size) for group in groups]
 
 
 def _check_engine(config: Config, device: Device, model: Module) -> None:
@@ -275,13 +293,12 @@ def _freeze(config: Config, model: Module) -> None:
         config.refuse("model.freeze", "model.freeze leaves no parameter to train.")
 
 
-def _group_size(config: Config, model: Module, shape: Shape) -> int:
+def _group_size(config: Config, graph: TaskGraph) -> int:
     """Samples that have to be held together. Without batch norm, each stands alone."""
     group_size, micro_batch = config.train.group_size, config.train.micro_batch
     if micro_batch is None or micro_batch >= group_size:
         return group_size
-    output = trace_forward(model, shape, group_size)
-    if not any(isinstance(node.op, BatchNorm) for node in ancestors([output])):
+    if not any(isinstance(node.op, BatchNorm) for node in ancestors(graph.nodes(group_size))):
         return 1
     fitting = max(size for size in range(1, micro_batch + 1) if config.train.batch_size % size == 0)
     config.refuse(

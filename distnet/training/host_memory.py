@@ -17,7 +17,7 @@ def check_host_memory(
     ranks: Communicator,
     device: Device,
     model: Module,
-    optimizer: Optimizer | None = None,
+    optimizers: Iterable[Optimizer] = (),
 ) -> None:
     """Raise `Refused` if the variables, their gradients and a save's copies cannot fit the host.
 
@@ -25,7 +25,7 @@ def check_host_memory(
     which may be as late as the first save.
     """
     weights = _bytes_of(model.variables().values())
-    state = weights + (_bytes_of(optimizer.variables().values()) if optimizer else 0)
+    state = weights + sum(_bytes_of(optimizer.variables().values()) for optimizer in optimizers)
     # A device that is done when its program returns computes in the host's memory.
     training = state + _bytes_of(model.parameters().values()) if device.is_synchronous else 0
     # For a save each rank copies its weights, and rank 0 all state, from which it builds the file.

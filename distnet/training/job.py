@@ -22,6 +22,7 @@ from distnet.runs.folder import RunFolder
 from distnet.runs.inputs import inputs_of_training
 from distnet.runs.logs import logger, tell
 from distnet.runs.storage.remote import locate
+from distnet.tasks.task import Task
 from distnet.training.callbacks import Callback, Callbacks
 from distnet.training.experiment import Experiment, prepare
 from distnet.training.resuming import Start, history_of, resume
@@ -43,6 +44,7 @@ def train(
     *,
     model: Module | None = None,
     data: Any = None,
+    task: Task | None = None,
     callbacks: Iterable[Callback] = (),
     fresh: bool = False,
     accept_changes: bool = False,
@@ -52,7 +54,8 @@ def train(
     ``config`` is a path, the name of a shipped config, or a mapping, and ``overrides`` are
     ``key=value`` texts. A ``model`` takes the place of the config's own, and so does ``data``: any
     object whose ``len`` and indexing give pairs of an input and a label, or a tuple of two such
-    objects, for training and for validation.
+    objects, for training and for validation. With a ``task`` of your own, samples may be any
+    arrays, tuples or dicts of arrays, and the training data any iterable.
 
     Rank 0 calls each of ``callbacks`` with each line of metrics.jsonl, as a dict. One that wants
     to end the job calls ``comm.world().ask("stop")``.
@@ -68,6 +71,7 @@ def train(
     """
     started, overrides = time.monotonic(), list(overrides)
     given: dict[str, Any] = {"model_given": model is not None, "data": factory_of(data)}
+    given["task"] = task
     loaded = preload(config, overrides, **given)
     timeout = loaded.comm.timeout.total_seconds() if loaded else None
     choose_interface(loaded.comm.interface if loaded else None)
@@ -85,9 +89,10 @@ def train(
             with (
                 closing(experiment.readers),
                 closing(Callbacks(folder, list(callbacks))) as all_callbacks,
+                closing(Trainer(experiment, folder, store, all_callbacks)) as trainer,
             ):
                 summary = _train_in(
-                    folder, store, experiment, all_callbacks, started, fresh, accept_changes
+                    folder, store, experiment, trainer, started, fresh, accept_changes
                 )
     if summary["state"] == "stopped":
         raise Stopped(f"The run in {folder.name} is stopped at step {summary['steps']}.")
@@ -107,13 +112,12 @@ def _train_in(
     folder: RunFolder,
     store: Store,
     experiment: Experiment,
-    callbacks: Callbacks,
+    trainer: Trainer,
     started: float,
     fresh: bool,
     accept_changes: bool,
 ) -> dict[str, Any]:
-    ranks = experiment.ranks
-    trainer = Trainer(experiment, folder, store, callbacks)
+    ranks, callbacks = experiment.ranks, trainer.callbacks
     start = Start() if fresh else resume(experiment, folder, store, accept_changes)
     if start.finished:
         for note in [*start.notes, _already_finished(folder)]:

@@ -18,7 +18,7 @@ from distnet.errors import Failed
 from distnet.runs.folder import RunFolder
 from distnet.runs.logs import logger
 from distnet.runs.progress import Progress
-from distnet.tasks.scoring import Evaluation, Scores
+from distnet.tasks.evaluation import Evaluation, Scores
 from distnet.training.callbacks import Callbacks
 from distnet.training.diagnosis import ADVICE
 from distnet.training.experiment import Experiment
@@ -108,11 +108,6 @@ class Monitor:
         self._experiment.device.synchronize()
         with self._usage.paused():
             scores = evaluation.run()
-            best_by = self._experiment.config.train.best_by
-            metric, _, class_name = best_by.removeprefix("val_").partition("/")
-            if class_name:
-                index = self._experiment.dataset.class_names.index(class_name)
-                scores[best_by] = float(evaluation.totals.per_class[metric][index])
             self._record(step, **scores)
         if scores["val_samples"]:
             self._progress.evaluation(step, self._epoch(step), scores)
@@ -133,6 +128,7 @@ class Monitor:
             loss=metrics.loss,
             lr=metrics.lr,
             loss_scale=metrics.loss_scale,
+            **metrics.others,
             samples_per_s=round(speed, 1),
         )
 
@@ -151,11 +147,11 @@ class Monitor:
             }
         )
 
-    def _record(self, step: int, **values: float) -> None:
+    def _record(self, step: int, /, **values: float) -> None:
         self._callbacks({"step": step, "epoch": round(self._epoch(step), 4), **values})
 
     def _epoch(self, step: int) -> float:
-        return step / self._experiment.sampler.steps_per_epoch
+        return step / self._experiment.steps_per_epoch
 
     def _speed(self, earlier: tuple[int, float], later: tuple[int, float]) -> float:
         samples = (later[0] - earlier[0]) * self._experiment.config.train.batch_size
@@ -171,7 +167,7 @@ class Monitor:
             return
         length = timedelta(minutes=round(seconds / 60))
         message = f"At this pace, training takes about {length} without a GPU."
-        smaller = f"{experiment.dataset.name}-small.yaml"
+        smaller = f"{experiment.data.name}-small.yaml"
         if smaller in shipped_configs() and not experiment.config.source.endswith(smaller):
             message += f" For a network that trains in minutes, run: distnet train {smaller}"
         logger.info(message)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -12,12 +13,14 @@ from distnet.checkpoint.data_fingerprint import ASPECTS, all_in_memory
 from distnet.comm import Communicator
 from distnet.comm.handshake import listed
 from distnet.config import Config
-from distnet.data import Dataset
+from distnet.data.labelled import LabelledData
+from distnet.data.loader import DataModule
 from distnet.errors import Refused
 from distnet.nn import Module
 
 # Hosts may keep files in different places. What is in them is compared instead.
 PLACES = {"out", "data.path", "data.val", "data.workers", "model.weights"}
+CODE_KEYS = "task.name", "loss.name", "data.name"
 MAX_DIFFERENCES_SHOWN = 4
 
 
@@ -25,7 +28,7 @@ def require_uniform(
     ranks: Communicator,
     config: Config,
     device: str,
-    dataset: Dataset,
+    data: DataModule,
     fingerprint: Mapping[str, Any],
     model: Module,
     model_name: str,
@@ -37,7 +40,8 @@ def require_uniform(
     own = {"the distnet version": distnet.__version__}
     own |= {key: str(value) for key, value in settings.items() if key not in PLACES}
     own |= {"model.name": model_name, "device": device}
-    own |= {"the data": all_in_memory(dataset)}
+    own |= {key: Path(own[key]).name for key in CODE_KEYS if key in own}
+    own |= {"the data": all_in_memory(data.dataset)} if isinstance(data, LabelledData) else {}
     own |= {f"the fingerprint of the data's {aspect}": fingerprint[aspect] for aspect in ASPECTS}
     own |= {f"the shape of {name}": str(x.shape) for name, x in model.variables().items()}
     first = ranks.broadcast_object(own)
@@ -66,7 +70,7 @@ def _require_suitable_gpus(ranks: Communicator, config: Config) -> None:
     # Each rank updates its own weights. Only Muon does so with cuBLAS, whose rounding depends on
     # the GPU's architecture and its number of multiprocessors.
     others = [rank for rank, place in enumerate(places) if place.kind != places[0].kind]
-    if others and config.optimizer.name == "muon":
+    if others and any(x.name == "muon" for x in (config.optimizer, *config.optimizers.values())):
         raise Refused(
             f"The GPU of rank 0 ({places[0].name}) is of another kind than that of "
             f"{listed(others)} ({places[others[0]].name}). Muon rounds differently on each, so the "

@@ -1,4 +1,4 @@
-"""The settings that depend on the data: their defaults, and whether they fit it."""
+"""Settings that follow from labelled data: its patches, its order, and where it is kept."""
 
 from __future__ import annotations
 
@@ -10,52 +10,16 @@ from distnet.backends.cpu import memory as host
 from distnet.backends.device import Device
 from distnet.comm import Communicator
 from distnet.config import Config
-from distnet.config.components import with_defaults
-from distnet.config.data_section import OBJECT
-from distnet.core.context import using
-from distnet.core.placement import Placement
-from distnet.core.tensor import Tensor
-from distnet.core.trace import Trace, tracing
 from distnet.data import Dataset, Sampler
-from distnet.data.augment import Batch, augment, drawing
-from distnet.data.description import Description
-from distnet.data.loader import nbytes_of, parts_of, window_shapes
+from distnet.data.device_data import nbytes_of, parts_of
 from distnet.data.patches import patches_to_cover
 from distnet.data.sampler import evening_weights
 from distnet.data.samples import Samples
-from distnet.functions import LOSSES
-from distnet.graph.dtypes import DType, as_dtype
-from distnet.graph.node import Shape, input_node
-from distnet.spelling import suggestion
-from distnet.tasks.targets import KINDS
+from distnet.graph.node import Shape
+from distnet.tasks import task_type
 
 # By default, the share of the free memory that samples may take.
 RESIDENT_SHARE = 0.25
-
-
-def fitted(config: Config, description: Description) -> Config:
-    """``config`` with the loss and the score that the target calls for, unless it names others."""
-    kind, loss, train = KINDS[description.target], config.loss, config.train
-    about = f"data whose target is {description.target}"
-    if not loss.is_given:
-        loss = with_defaults(kind.losses[0], LOSSES)
-    elif loss.name not in kind.losses:
-        config.refuse(
-            "loss.name", f"{loss.name} does not fit {about}. Use {', '.join(kind.losses)}."
-        )
-    if train.tta and description.target == "mask":
-        config.refuse("train.tta", f"train.tta does not work on {about}.")
-
-    if train.best_by == "auto":
-        train = train.model_copy(update={"best_by": f"val_{kind.scores[0]}"})
-    score, _, class_name = train.best_by.partition("/")
-    scores = kind.per_class if class_name else ("loss", *kind.scores)
-    if score not in (known := [f"val_{name}" for name in scores]):
-        config.refuse("train.best_by", f"{score} is no score of {about}. Use {', '.join(known)}.")
-    if class_name and class_name not in description.class_names:
-        advice = suggestion(class_name, description.class_names)
-        config.refuse("train.best_by", f"The data has no class {class_name}. {advice}")
-    return config.model_copy(update={"loss": loss, "train": train})
 
 
 def with_patches(config: Config, dataset: Dataset, default: Shape = ()) -> Dataset:
@@ -78,7 +42,7 @@ def with_patches(config: Config, dataset: Dataset, default: Shape = ()) -> Datas
     description = replace(dataset.description, patch=tuple(patch))
     # Version 1 pads a mask with class 0.
     is_padded = any(length < size for length, size in zip(lengths, patch, strict=True))
-    if is_padded and description.target == "mask" and description.recipe.get("version", 1) > 1:
+    if is_padded and description.has_masks and description.recipe.get("version", 1) > 1:
         description = replace(description, has_unlabelled=True)
     return replace(dataset, description=description)
 
@@ -97,30 +61,17 @@ def sampler_for(config: Config, dataset: Dataset) -> Sampler:
         )
     weights = None
     if config.data.feeding.balance:
-        if description.target not in ("class", "multilabel"):
-            advice = " For masks, see data.foreground." if description.target == "mask" else ""
+        if not task_type(description).can_balance:
+            advice = " For masks, see data.foreground." if description.has_masks else ""
             config.refuse("data.balance", f"data.balance needs samples that have classes.{advice}")
         weights = np.tile(evening_weights(np.asarray(dataset.train.labels)), repeats)
     return Sampler(len(dataset.train) * repeats, train.batch_size, train.seed, weights)
 
 
-def model_shape(config: Config, dataset: Dataset) -> Shape:
-    """One input of the model: a sample or a patch, after its augmentations."""
-    parts, count = parts_of(dataset.train), config.train.batch_size
-    shape, label_shape = window_shapes(parts, dataset.description)
-    inputs = Tensor(input_node((count, *shape), DType.float32))
-    labels = Tensor(input_node((count, *label_shape), as_dtype(parts[1].dtype)))
-    rows, epoch = (Tensor(input_node(lengths, DType.int32)) for lengths in [(count,), ()])
-    steps = [augmentation.build for augmentation in config.data.augment]
-    whole = Placement(count, config.train.group_size, 0, count)
-    with tracing(Trace(eager=False)), using(placement=whole), drawing(rows, epoch):
-        return augment(Batch(inputs, labels), steps, dataset.description).inputs.shape[1:]
-
-
 def fits_on(device: Device, config: Config, dataset: Dataset, ranks: Communicator) -> bool:
     """Whether the samples are to be resident. All ranks call this together, and answer alike."""
     # A Python data set is read again in every epoch, since it may transform samples at random.
-    if config.data.name == OBJECT and isinstance(dataset.train.inputs, Samples):
+    if config.data.is_python and isinstance(dataset.train.inputs, Samples):
         return False
     allowed = config.data.feeding.memory
     if allowed is None:

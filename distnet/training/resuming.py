@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from distnet import comm
@@ -13,15 +14,15 @@ from distnet.checkpoint.data_fingerprint import FIRST_ASPECTS, changes_to_data
 from distnet.checkpoint.data_history import (
     PREPROCESSING_KEYS,
     history_for_resuming,
-    is_held_out_by_position,
 )
 from distnet.checkpoint.model_fingerprint import has_changed
-from distnet.checkpoint.state import misfits, restore, state_of
+from distnet.checkpoint.state import misfits, restore
 from distnet.checkpoint.store import Store
 from distnet.checkpoint.train_state import BROKEN_SAMPLE_ADVICE, TrainState
 from distnet.config import Config
 from distnet.config.changes import Change, changes_to_result, with_new_options
 from distnet.config.reader import read_stored_config
+from distnet.config.user_code import is_code
 from distnet.data import SOURCES
 from distnet.data.history import History
 from distnet.errors import Refused
@@ -40,7 +41,7 @@ START_AFRESH = (
     "run under another name."
 )
 # After a change to one of these, earlier scores say nothing about later ones.
-SCORING = ("data", "loss", "train.tta", "train.best_by", "the model")
+SCORING = ("data", "loss", "task", "train.tta", "train.best_", "the model", "the task")
 # Mending a broken sample changes these.
 CONTENTS = ("data's inputs", "data's masks")
 
@@ -86,7 +87,7 @@ def resume(experiment: Experiment, folder: RunFolder, store: Store, accept_chang
     with ranks.agreed(), comm.busy("reading a checkpoint"):
         if ranks.rank == 0 and folder.holds_run():
             start, arrays = _examine(experiment, folder, store, accept_changes)
-    restore(state_of(experiment.model, experiment.optimizer, experiment.scaler), arrays, ranks)
+    restore(experiment.state(), arrays, ranks)
     return ranks.broadcast_object(start)
 
 
@@ -95,7 +96,8 @@ def details_of(experiment: Experiment, train_state: TrainState) -> dict[str, Any
     return {
         "config": experiment.config.as_sections(),
         **experiment.trained_on,
-        "description": experiment.dataset.description.as_json(),
+        "description": experiment.data.description.as_json(),
+        **({"task_fingerprint": own} if (own := experiment.task_fingerprint) else {}),
         "model_name": experiment.model_name,
         "model_fingerprint": experiment.model_fingerprint,
         "scales_loss": experiment.scales_loss,
@@ -201,6 +203,9 @@ def _changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]
     if model and sections.get("model") and (is_same_file or are_fingerprinted):
         sections["model"] = {**sections["model"], "name": model.name}
     changes = _changed_settings(experiment.config, sections)
+    before, now = earlier.get("task_fingerprint", {}), experiment.task_fingerprint
+    if has_changed(before, now, "training"):
+        changes.append(Change("the task", "as it was trained", "its loss is now another"))
     if to_data := changes_to_data(earlier, experiment.trained_on):
         return changes + to_data
     # Data is often copied to a folder of each job's own, and is then the same at another path.
@@ -211,7 +216,15 @@ def _changed_settings(config: Config, earlier: Mapping[str, Any]) -> list[Change
     # A trip through JSON gives both sides the same types.
     both = with_new_options(earlier, config), config.as_sections()
     before, now = json.loads(json.dumps(both, default=str))
-    return changes_to_result(before, now)
+    for key in ("task", "loss", "data"):
+        # The user's file may have moved. What is in it has a fingerprint.
+        for section in filter(None, [before.get(key), now.get(key)]):
+            if is_code(section.get("name", "")):
+                section["name"] = Path(section["name"]).name
+    changes = changes_to_result(before, now)
+    turns = [list(sections.get("optimizers", ())) for sections in (before, now)]
+    is_reordered = turns[0] != turns[1] and sorted(turns[0]) == sorted(turns[1])
+    return changes + [Change("the order of optimizers", *turns)] * is_reordered
 
 
 def _may_move_samples(experiment: Experiment, changes: list[Change]) -> bool:
@@ -222,7 +235,7 @@ def _may_move_samples(experiment: Experiment, changes: list[Change]) -> bool:
         # The same samples are only read in another way.
         keys -= set(CONTENTS)
     has_other_samples = bool(keys & {"data's samples", "data's labels", *CONTENTS})
-    return has_other_samples and is_held_out_by_position(experiment.dataset)
+    return has_other_samples and experiment.data.is_held_out_by_position
 
 
 def _model_changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]:
@@ -260,7 +273,10 @@ def _usable_arrays(experiment: Experiment, checkpoint: Checkpoint) -> Arrays:
     """A loss scale carries over only if both jobs adapt it, or neither does."""
     if checkpoint.details["scales_loss"] == experiment.scales_loss:
         return checkpoint.arrays
-    return {**checkpoint.arrays, "scaler": {"skipped": checkpoint.arrays["scaler"]["skipped"]}}
+    return {
+        group: {"skipped": arrays["skipped"]} if group.startswith("scaler") else arrays
+        for group, arrays in checkpoint.arrays.items()
+    }
 
 
 def _unknown_split(folder: RunFolder, changes: list[Change]) -> Refused:

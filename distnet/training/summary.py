@@ -16,7 +16,7 @@ def introduction(experiment: Experiment) -> str:
     name = config.model.name if config.model else type(experiment.model).__name__
     parameters = sum(parameter.size for parameter in experiment.model.parameters().values())
     return (
-        f"Training {name} ({counted(parameters, 'parameter')}) on {experiment.dataset.name}: "
+        f"Training {name} ({counted(parameters, 'parameter')}) on {experiment.data.name}: "
         f"{counted(experiment.total_steps, 'step')} of "
         f"{counted(config.train.batch_size, 'sample')}, "
         f"{counted(size, 'rank')} ({experiment.device.description}), {experiment.precision_name}."
@@ -37,13 +37,13 @@ def summary_of(
         "steps": train_state.step,
         "total_steps": experiment.total_steps,
         "stopped_early": state == "finished" and train_state.step < experiment.total_steps,
-        "skipped_steps": int(experiment.scaler.skipped),
+        "skipped_steps": max(int(turn.scaler.skipped) for turn in experiment.turns),
         "world_size": experiment.ranks.size,
         "device": experiment.device.name,
         "precision": experiment.precision_name,
         "train_seconds": round(train_state.train_seconds, 3),
         "seconds_per_rank": seconds_per_rank,
-        "target": experiment.dataset.description.target,
+        "target": experiment.task.target,
         **{name: value for name, value in (train_state.last or {}).items() if name != "step"},
         "best": best,
         "versions": versions | experiment.device.versions(),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,6 @@ from distnet.runs.folder import RunFolder, cannot_write
 from distnet.runs.logs import logger
 from distnet.runs.progress import Progress
 from distnet.text import counted
-from distnet.training.batches import TrainingBatches
 from distnet.training.callbacks import Callbacks
 from distnet.training.checkpoint_manager import CheckpointManager, describe_model
 from distnet.training.experiment import Experiment
@@ -26,7 +25,7 @@ from distnet.training.resuming import Start
 from distnet.training.step import TrainingStep
 from distnet.training.summary import introduction, summary_of
 from distnet.training.usage import Usage
-from distnet.training.validation import evaluation_in_training
+from distnet.training.validation import evaluation_in_training, sampling
 
 
 class Trainer:
@@ -38,28 +37,36 @@ class Trainer:
         self._experiment = experiment
         self._folder = folder
         self._store = store
-        self._callbacks = callbacks
+        self.callbacks = callbacks
         self._train_state = TrainState()
         self._bad_sample: Refused | None = None
         self._seconds_per_rank: list[dict[str, float]] = []
 
         started = time.perf_counter()
         with experiment.ranks.agreed():
-            self._batches = TrainingBatches(experiment)
+            self._loader = experiment.train_loader()
             with experiment.active():
                 calibrate(experiment)
+        self._closing = ExitStack()
+        self._closing.callback(self._loader.close)
         share_given_values(experiment)
         self._setup_seconds = time.perf_counter() - started
 
     def plan(self) -> None:
-        self._step = TrainingStep(self._experiment, self._batches)
+        self._step = TrainingStep(self._experiment, self._loader)
         started = time.perf_counter()
         self._evaluation = evaluation_in_training(self._experiment)
+        self._closing.callback(self._evaluation.close)
+        self._sample = sampling(self._experiment)
         self._setup_seconds += time.perf_counter() - started
+
+    def close(self) -> None:
+        """End the processes that read the data."""
+        self._closing.close()
 
     def read_data(self, first_step: int) -> None:
         """All ranks call this together."""
-        self._batches.load(first_step)
+        self._loader.start(first_step)
         self._evaluation.load()
 
     def complete(self, start: Start, job_started: float) -> dict[str, Any]:
@@ -77,7 +84,7 @@ class Trainer:
             self._load()
             is_finished = self._train(job_started)
             self._checkpoints.close()
-            self._callbacks.close()
+            self.callbacks.close()
             if is_finished:
                 _adopt_averages(experiment)
             summary = self._summary("finished" if is_finished else "stopped")
@@ -125,8 +132,8 @@ class Trainer:
             Progress(total_steps, enabled=ranks.rank == 0) as progress,
             self._checkpoints.rescuing(step, timed),
         ):
-            usage = Usage(self._batches, experiment.readers.workers)
-            monitor = Monitor(experiment, step, self._folder, progress, self._callbacks, usage)
+            usage = Usage(self._loader, experiment.readers.workers)
+            monitor = Monitor(experiment, step, self._folder, progress, self.callbacks, usage)
             try:
                 # An earlier job may have stopped in an evaluation, at a bad sample.
                 self._evaluate_if_due(monitor)
@@ -153,17 +160,17 @@ class Trainer:
                 f"{experiment.config.train.best_by}."
             )
         # A job that finds the last checkpoint does not evaluate again, so this comes before it.
-        self._write_evaluation()
+        self._write_evaluation(is_finished)
         self._checkpoints.finish(step, monitor, train_state)
         with ranks.agreed():
-            if fault := self._bad_sample or self._batches.fault:
+            if fault := self._bad_sample or self._loader.fault:
                 raise Failed(f"{fault}\nStep {train_state.step} is saved. {BROKEN_SAMPLE_ADVICE}")
         return is_finished
 
     def _evaluate_if_due(self, monitor: Monitor) -> None:
         """The one that follows the last step is not among these."""
         experiment, step = self._experiment, self._train_state.step
-        period = (experiment.config.train.eval_every or 0) * experiment.sampler.steps_per_epoch
+        period = experiment.config.train.eval_steps(experiment.steps_per_epoch)
         is_due = period and step % period == 0 and 0 < step < experiment.total_steps
         if is_due and not self._train_state.is_evaluated:
             self._evaluate(monitor)
@@ -174,13 +181,18 @@ class Trainer:
         except Refused as refusal:
             self._bad_sample = refusal
             return
-        self._train_state.note(evaluated, self._experiment.config.train.best_by)
+        train = self._experiment.config.train
+        self._train_state.note(evaluated, train.best_by, train.best_mode)
         if is_last:
             monitor.check_outcome(evaluated)
         self._checkpoints.offer_best(evaluated)
 
-    def _write_evaluation(self) -> None:
-        if (details := self._evaluation.details()) and self._train_state.last:
+    def _write_evaluation(self, is_finished: bool) -> None:
+        details, ranks = self._evaluation.details() or {}, self._experiment.ranks
+        with ranks.agreed(), comm.busy("generating samples"):
+            if is_finished and ranks.rank == 0 and (samples := self._sample()):
+                details["samples"] = samples
+        if details and self._train_state.last:
             self._folder.write_evaluation({"step": self._train_state.last["step"], **details})
 
     def _ask_to_stop_if_due(self, job_started: float) -> None:
@@ -204,5 +216,5 @@ class Trainer:
 def _adopt_averages(experiment: Experiment) -> None:
     """A finished model is the one that was evaluated. The checkpoint keeps the trained weights."""
     variables = experiment.model.variables()
-    for name, average in experiment.optimizer.averages().items():
+    for name, average in experiment.averages().items():
         variables[name].assign(average)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from distnet.comm import Communicator
 from distnet.comm.activity import activity
+from distnet.data.loader import Loader
 from distnet.runs.logs import logger
-from distnet.training.batches import TrainingBatches
 
 # Waiting for data is worth a warning from this share of the time on, once this long has passed.
 NOTABLE_SHARE = 0.1
@@ -19,8 +19,8 @@ SETTLING_SECONDS = 5.0
 class Usage:
     """Counts from its creation."""
 
-    def __init__(self, batches: TrainingBatches, workers: int) -> None:
-        self._batches = batches
+    def __init__(self, loader: Loader, workers: int) -> None:
+        self._loader = loader
         self._workers = workers
         self._started = time.perf_counter()
         self._excluded_waits = _seconds_in_collectives()
@@ -37,7 +37,7 @@ class Usage:
 
     def warn_if_starved(self) -> None:
         seconds = time.perf_counter() - self._started - self.paused_seconds
-        share = self._batches.waited_seconds / seconds
+        share = self._loader.waited_seconds / seconds
         if seconds > SETTLING_SECONDS and share > NOTABLE_SHARE and not self._has_warned:
             self._has_warned = True
             logger.warning(
@@ -50,7 +50,7 @@ class Usage:
         """Each rank's seconds. All ranks call this together."""
         seconds = time.perf_counter() - self._started - self.paused_seconds
         waited = _seconds_in_collectives() - self._excluded_waits
-        own = seconds, self._batches.waited_seconds, waited, self.paused_seconds
+        own = seconds, self._loader.waited_seconds, waited, self.paused_seconds
         everyones = ranks.all_gather_objects(own)
         # What even the last rank spends in collectives is their own work, beside the backward pass.
         least = min(waited for _, _, waited, _ in everyones)

@@ -3,7 +3,6 @@
 import pytest
 
 import distnet as dn
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import prepare
 from distnet.training.step import TrainingStep
 
@@ -13,7 +12,7 @@ RESNET = ["data={name: synthetic, samples: 8}", "train.batch_size=8", "device=cp
 def calls(*overrides):
     """The forward call of each layer that has one."""
     experiment = prepare("cifar10-resnet20.yaml", [*RESNET, *overrides])
-    [plan] = TrainingStep(experiment, TrainingBatches(experiment)).plans
+    [plan] = TrainingStep(experiment).plans
     return {x.scope.layer: x.call for x in plan.launches if x.call and not x.scope.backward}
 
 

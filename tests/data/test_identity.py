@@ -138,9 +138,14 @@ def test_an_edited_sample_does_not_become_a_validation_sample(here):
 
     first = from_files(**save_arrays("data", labelled(range(60))))
     held_out = numbers_in(first.val)
-    np.savez("data.npz", x=PIXELS[:60] + np.float32(0.25), y=np.arange(60) % 3)
+    edited = PIXELS[:60] + np.float32(0.25)
+    np.savez("data.npz", x=edited[::-1], y=np.arange(60)[::-1] % 3)
+    with pytest.raises(Refused, match="Too few samples are left that the run has not trained on"):
+        from_files(None, 2, history_of(first), path="data.npz")
+    edited[held_out[1:]] = PIXELS[held_out[1:]]
+    np.savez("data.npz", x=edited[::-1], y=np.arange(60)[::-1] % 3)
     data = from_files(None, 2, history_of(first), path="data.npz")
-    assert numbers_in(data.val) == held_out
+    assert set(numbers_in(data.val)) == set(held_out[1:])
 
 
 def test_files_too_many_to_read_are_known_by_their_names(here, monkeypatch):

@@ -147,7 +147,7 @@ def test_a_run_of_the_first_release_keeps_its_split(monkeypatch):
 
     def spy(*arguments):
         experiment = prepare(*arguments)
-        held_out.append([experiment.dataset.val.inputs.read(row)[0] for row in range(8)])
+        held_out.append([experiment.data.dataset.val.inputs.read(row)[0] for row in range(8)])
         return experiment
 
     monkeypatch.setattr(sys.modules["distnet.training.job"], "prepare", spy)

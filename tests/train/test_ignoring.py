@@ -12,7 +12,6 @@ import distnet as dn
 from distnet.checkpoint.loading import open_model
 from distnet.inference.prediction import Form, predict
 from distnet.inference.scoring import assess
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import prepare
 
 RANDOM = np.random.default_rng(0)
@@ -75,7 +74,7 @@ def test_the_padding_of_a_patch_is_no_class():
     data = {"path": "a.npz", "channels": "last", "patch": [4, 8, 2]}
     experiment = prepare(UNET | {"data": data}, ())
     inputs, labels = np.zeros((4, 8, 2, 1), np.uint8), np.zeros((4, 8, 2), np.uint8)
-    TrainingBatches(experiment)._fills(0)[0].read(inputs, labels)
+    experiment.train_loader()._fills(0)[0].read(inputs, labels)
     assert (labels[:, :6] < 2).all()
     assert (labels[:, 6:] == 2).all()
 

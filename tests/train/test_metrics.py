@@ -7,7 +7,7 @@ from sklearn import metrics
 
 from distnet.comm import Communicator
 from distnet.data.description import Description
-from distnet.tasks.metrics import metrics_for
+from distnet.tasks import task_type
 
 RANDOM = np.random.default_rng(0)
 # Rounding makes ties, which AUROC has to count as half.
@@ -17,7 +17,7 @@ NOISY = OUTPUTS + RANDOM.normal(size=OUTPUTS.shape)
 
 def totals_of(target, outputs, labels, **scaling):
     description = Description((1,), tuple("abcd"), np.zeros(1), np.ones(1), target, **scaling)
-    tally = metrics_for(description)
+    tally = task_type(description)(description).metrics()
     for part in np.array_split(np.arange(len(labels)), 3):
         tally.add(outputs[part], labels[part])
     return tally.totals(Communicator(None))

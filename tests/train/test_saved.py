@@ -15,6 +15,7 @@ from distnet.checkpoint.loading import open_model
 from distnet.config import load_config
 from distnet.config.loading import require_data
 from distnet.formats.safetensors import load_model, save_model
+from distnet.inference.prediction import Form, predict
 from distnet.tools.conversion import convert
 from distnet.tools.inspection import check
 
@@ -191,3 +192,13 @@ def test_a_network_named_in_a_config_trains_and_opens_again():
     with pytest.raises(dn.Refused, match="has no PyTorch state dict"):
         convert("runs/job", "a.safetensors", pytorch=True)
     require_data(load_config("nets/net.prototxt", ["data.name=digits"]))
+
+
+def test_outputs_that_overflow_are_not_written_as_predictions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dn.train("digits.yaml", ["train.steps=1", "device=cpu", "out=run"])
+    np.save("huge.npy", np.full((2, 8, 8, 1), 1e9, np.float32))
+    settings = ["device=cpu", "precision=fp16"]
+    with pytest.raises(dn.Refused, match=r"output for .*huge.npy\[0\] is not finite"):
+        predict(open_model("run"), ["huge.npy"], Form(Path("out.csv")), settings)
+    assert not Path("out.csv").exists()

@@ -6,7 +6,6 @@ import pytest
 
 from distnet.tools.scaling import Bucket, Simulated, all_reduce_seconds, estimate
 from distnet.tools.timing import time_step
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import prepare
 from distnet.training.step import TrainingStep
 
@@ -104,9 +103,8 @@ def test_on_a_gpu_each_all_reduce_is_simulated_for_as_long_as_it_would_take(devi
         pytest.skip("only NCCL's kernels are simulated")
     settings = f"device={device}", "train.batch_size=8", "precision=fp32", "train.exact=true"
     experiment = prepare(config, settings)
-    batches = TrainingBatches(experiment)
-    step = TrainingStep(experiment, batches, Simulated(2, bandwidth=1e6, multiprocessors=16))
-    batches.load()
+    step = TrainingStep(experiment, ranks=Simulated(2, bandwidth=1e6, multiprocessors=16))
+    step.loader.start()
     step.load()
     (program,) = (x for x in step.replays if any(y.is_collective for y in x.plan.launches))
     spans = zip(program.plan.launches, program.timeline(alone=True), strict=True)

@@ -54,9 +54,9 @@ settings = ["model.widths=[8]", "device=cpu", "train.steps=4", "train.eval_every
 data = Recording(), list(zip(digits.val.inputs, digits.val.labels))
 dn.train("digits.yaml", [*settings, "out=resident"], data=data, callbacks=[note])
 
-from distnet.training.trainer import Run
-read_data = Run.read_data
-Run.read_data = lambda *arguments: (seen.clear(), read_data(*arguments))
+from distnet.training.trainer import Trainer
+read_data = Trainer.read_data
+Trainer.read_data = lambda *arguments: (seen.clear(), read_data(*arguments))
 dn.train("digits.yaml", [*settings, "out=streamed", "data.memory=1"], data=data)
 open(f"seen-{dn.comm.world().rank}.json", "w").write(json.dumps(seen))
 """
@@ -115,8 +115,8 @@ def photos(tmp_path):
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(digits.inputs[row, ..., 0] * 15).save(folder / f"{row}.png")
     experiment = prepare("digits.yaml", [f"data.path={tmp_path / 'photos'}", *PHOTOS[1:]])
-    row = experiment.sampler.indices(7)[-1]
-    return tmp_path / experiment.dataset.train.inputs.place(row)
+    row = experiment.data.sampler.indices(7)[-1]
+    return tmp_path / experiment.data.dataset.train.inputs.place(row)
 
 
 def test_a_broken_image_ends_all_ranks_with_its_name(photos, run_ranks, tmp_path):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from distnet.tools.scaling import Unconnected
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import prepare
 from distnet.training.step import TrainingStep
 from tests.train.conftest import SMALL
@@ -71,7 +70,7 @@ class FirstBucketFails(Unconnected):
 def test_a_failed_all_reduce_changes_no_variable_even_if_later_ones_succeed():
     experiment = prepare("digits.yaml", ["device=cpu", "comm.bucket=1KiB"])
     peers = FirstBucketFails(2)
-    step = TrainingStep(experiment, TrainingBatches(experiment), peers)
+    step = TrainingStep(experiment, ranks=peers)
     step.load()
     before = experiment.model.state()
     with pytest.raises(ConnectionError):

@@ -31,10 +31,16 @@ class Batch:
     """
     description: Description | None = None
 
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.inputs, self.labels))
+
+    def __getitem__(self, position: int) -> Tensor:
+        return (self.inputs, self.labels)[position]
+
     @property
     def has_masks(self) -> bool:
         """Whether the labels are ``(N, *spatial)``, one for each place of the inputs."""
-        return self.description is not None and self.description.target == "mask"
+        return self.description is not None and self.description.has_masks
 
 
 Samples = TypeVar("Samples", Tensor, Batch)

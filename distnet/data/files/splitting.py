@@ -195,15 +195,17 @@ class Splitter:
         return hold_out(strata, joined_groups(keys, groups), share, preference)
 
     def _replaces_trained(self) -> Array:
-        """True for samples with the name or the row of a trained one, which they may be, edited."""
+        """True for samples that may be a trained one, edited.
+
+        Those with names are told by them. Of others, any new one may be a trained one that is gone.
+        """
         if (names := self.identities.names) is not None:
             return _among(names, self._earlier.trained)
-        flags, earlier = np.zeros(len(self._source), bool), self._earlier
+        earlier = self._earlier
         are_gone = _among(self.identities.keys, earlier.trained).sum() < earlier.is_trained.sum()
         # An edited sample is still known by its group, if it has one.
-        if are_gone and self._history.is_own_data and self._groups is None:
-            flags[: len(earlier.is_trained)] = earlier.is_trained[: len(flags)]
-        return flags
+        is_in_doubt = are_gone and self._history.is_own_data and self._groups is None
+        return np.full(len(self._source), is_in_doubt)
 
     def _without(self, source: Source, rows: Array, repeats: Array) -> Array:
         if not repeats.any():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from distnet import comm
 from distnet.config.loading import Source
+from distnet.errors import Refused
 from distnet.graph.node import Shape
 from distnet.nn import Module
 from distnet.runs.inputs import inputs_of_config
@@ -36,7 +37,12 @@ def draw(
             if ranks.rank == 0:
                 inputs = inputs_of_config(experiment.config)
                 check_output(out, inputs, is_own=_is_drawing, overwrite=overwrite)
-                draw_model(experiment.model, experiment.shape, out, name)
+                if experiment.config.has_own_task:
+                    raise Refused(
+                        "distnet draw follows one input through a model, which a task of your own "
+                        "may call in any way. distnet check lists its layers."
+                    )
+                draw_model(experiment.model, experiment.data.shape, out, name)
 
 
 def draw_model(model: Module, shape: Shape, out: Path, name: str) -> None:

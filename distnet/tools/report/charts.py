@@ -18,7 +18,7 @@ MAX_MARKED = 30
 MAX_INTERVALS = 7
 # Values that span more than this factor get a logarithmic axis, in the charts that allow one.
 WIDEST_LINEAR = 50
-LOGARITHMIC = "loss", "val_loss", "val_mae", "val_rmse", "loss_scale"
+LOGARITHMIC = "loss", "val_loss", "val_mae", "val_rmse", "loss_scale", "grad_norm"
 FROM_ZERO = "lr", "samples_per_s"
 SHARES = "val_accuracy", "val_f1", "val_auroc", "val_dice"
 
@@ -27,6 +27,7 @@ TITLES = {
     "val_loss": "Validation loss",
     **{key: f"Validation {name}" for key, name in SCORE_NAMES.items()},
     "lr": "Learning rate",
+    "grad_norm": "Gradient norm",
     "loss_scale": "Loss scale",
     "samples_per_s": "Samples per second",
 }
@@ -86,7 +87,8 @@ def charts_of(records: Sequence[Record]) -> list[Chart]:
     ends = [curve[:, 0].max(initial=0) for record in records for curve in record.curves.values()]
     end = max(ends, default=0) or 1
     epochs = Axis([tick for tick in _round_numbers(0, end) if round(tick / end, 6) <= 1], end)
-    return [chart for key in TITLES for chart in _chart(key, records, epochs)]
+    own = sorted({key for record in records for key in record.curves} - TITLES.keys())
+    return [chart for key in [*TITLES, *own] for chart in _chart(key, records, epochs)]
 
 
 def _chart(key: str, records: Sequence[Record], epochs: Axis) -> Iterator[Chart]:
@@ -109,7 +111,8 @@ def _chart(key: str, records: Sequence[Record], epochs: Axis) -> Iterator[Chart]
         is_marked = key in SCORE_NAMES and len(curve) <= MAX_MARKED
         lines.append(_line(number, x, mean, least, most, is_marked))
     y_ticks = axis.marks(HEIGHT, 0, as_percent=key == "val_accuracy")
-    yield Chart(TITLES[key], axis.is_logarithmic, epochs.marks(0, WIDTH), y_ticks, lines)
+    title = TITLES.get(key) or (f"Validation {key[4:]}" if key.startswith("val_") else key)
+    yield Chart(title, axis.is_logarithmic, epochs.marks(0, WIDTH), y_ticks, lines)
 
 
 def _thinned(curve: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from distnet.text import score_text
 from distnet.tools.report.record import Record
-from distnet.tools.status import SCORE_NAMES
+from distnet.tools.status import SCORE_NAMES, score_title
 
 MAX_RANKS = 32
 TIME_PARTS = "compute", "data", "waiting", "other"
@@ -34,7 +34,7 @@ class RankTimes(NamedTuple):
 def scores(records: Sequence[Record]) -> Rows:
     texts = [{key: score_text(key, value) for key, value in x.scores.items()} for x in records]
     rows = _side_by_side(texts)
-    return {name: rows[key] for key, name in SCORE_NAMES.items() if key in rows}
+    return {score_title(key): rows[key] for key in [*SCORE_NAMES, *rows] if key in rows}
 
 
 def facts(records: Sequence[Record]) -> Rows:

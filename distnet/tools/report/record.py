@@ -15,10 +15,10 @@ from distnet.config.reader import read_bounded, read_stored_config
 from distnet.graph.node import Array
 from distnet.redaction import redact, redact_values
 from distnet.runs.folder import read_object
-from distnet.tools.status import SCORE_NAMES, Status, scores_in, visiting
+from distnet.tools.status import Status, scores_in, visiting
 
 FILES = "config.yaml", "metrics.jsonl", "evaluation.json"
-CURVES = {"loss", "lr", "loss_scale", "samples_per_s", *SCORE_NAMES}
+NO_CURVES = {"step", "epoch", "val_samples"}
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _read_metrics(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
                 # A long run has a million lines, on which the json module spends far longer.
                 line = from_json(text)
                 epoch = float(line["epoch"])
-                for name in CURVES.intersection(line):
+                for name in line.keys() - NO_CURVES:
                     value = line[name]
                     columns[name].fromlist([epoch, math.nan if value is None else value])
             except (ValueError, TypeError, KeyError):

@@ -9,6 +9,7 @@ import pytest
 pytest.importorskip("pyopencl")
 
 import distnet as dn
+from distnet.backends.cache import cached, sound_content
 from distnet.backends.device import Settings
 from distnet.backends.opencl.products import clblast
 from distnet.backends.opencl.products.calls import Products
@@ -126,10 +127,11 @@ def test_a_large_product_is_timed_once_and_never_when_deterministic(session, tmp
 
     check(node, chosen(node, session, deterministic=False), session)
     (timings,) = tmp_path.glob("opencl/*.json")
-    seconds = json.loads(timings.read_text())
+    seconds = json.loads(sound_content(timings))
     assert len(seconds) > 1
     assert min(seconds) > 0
-    timings.write_text(json.dumps(sorted(range(len(seconds)), reverse=True)))
+    timings.unlink()
+    cached(timings, lambda: json.dumps(sorted(range(len(seconds)), reverse=True)).encode())
     assert chosen(node, session, deterministic=False).name != by_shape.name
 
 

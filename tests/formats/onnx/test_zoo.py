@@ -7,12 +7,13 @@ import pytest
 import distnet as dn
 from distnet import models
 from distnet.core.storage import Stored
+from distnet.core.trace import Trace, tracing
+from distnet.formats.dry_run import placeholder
 from distnet.formats.onnx import export, load
 from distnet.graph.convolution import Convolution
 from distnet.graph.dtypes import DType
 from distnet.graph.movement import Transpose
 from distnet.graph.node import ancestors
-from distnet.training.experiment import trace_forward
 from tests.formats.onnx.support import described, expected, in_runtime, operators_in, samples
 
 FACTORIES = {**models.MODELS, "unet": models.unet}
@@ -78,8 +79,8 @@ def test_a_residual_network_has_the_usual_operators_and_comes_back_in_our_layout
     assert {name: x.shape for name, x in back.variables().items()} == {
         name: x.shape for name, x in model.variables().items()
     }
-    with dn.using(precision="fp16"):
-        nodes = ancestors([trace_forward(back, shape, 8)])
+    with tracing(Trace(eager=False)), dn.using(precision="fp16", training=True):
+        nodes = ancestors([back(placeholder((8, *shape))).node])
     assert not any(isinstance(node.op, Transpose) and len(node.shape) > 2 for node in nodes)
     convolutions = [node for node in nodes if isinstance(node.op, Convolution)]
     assert {node.dtype for node in convolutions} == {DType.float16}

@@ -29,6 +29,13 @@ CASES = [
         lambda *xs: torch.cat(xs, -1),
     ),
     Case("stack", lambda *xs: F.stack(xs, -2), [M, M, M], lambda *xs: torch.stack(xs, -2)),
+    Case("gather_batch on one rank", F.gather_batch, [M], lambda x: x),
+    Case(
+        "batch_indices",
+        lambda x: x.sum(1) * F.batch_indices(x),
+        [M],
+        lambda x: x.sum(1) * torch.arange(len(x)),
+    ),
     Case("flatten", F.flatten, [IMAGES], lambda x: x.flatten(1)),
     Case(
         "pad",

@@ -11,7 +11,6 @@ import numpy as np
 
 import distnet as dn
 from distnet import functions as F
-from distnet.training.batches import TrainingBatches
 from distnet.training.experiment import prepare
 from distnet.training.step import TrainingStep
 
@@ -39,7 +38,7 @@ class Overflowing(dn.nn.Module):
 def history(overrides):
     """Each variable's values, stacked over time."""
     experiment = prepare("digits.yaml", overrides)
-    step = TrainingStep(experiment, TrainingBatches(experiment))
+    step = TrainingStep(experiment)
     step.load()
     values = {
         f"{owner}.{name}": (variable, [variable.numpy()])

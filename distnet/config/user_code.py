@@ -1,4 +1,4 @@
-"""Loading the factory that ``model.name: net.py:make_model`` points to."""
+"""Imports the function or class that a config names as ``FILE.py:NAME``."""
 
 import importlib.util
 import inspect
@@ -11,22 +11,28 @@ from types import ModuleType
 from typing import Any
 
 from distnet.config.names import Key
-from distnet.config.origins import Origins
+from distnet.config.validation import Validator
 from distnet.spelling import suggestion
 
 ARGUMENTS_FROM_DATA = ("shape", "classes")
 
 
-def load_factory(name: str, key: Key, origins: Origins) -> tuple[str, Callable[..., Any]]:
+def is_code(name: str) -> bool:
+    """Whether ``name`` points into a Python file, as ``tasks.py:Denoising`` does."""
+    return name.endswith(".py") or ".py:" in name
+
+
+def load_factory(validator: Validator, key: Key, name: str) -> tuple[str, Callable[..., Any]]:
     """``name`` with an absolute path, so that it holds in any folder, and what it names."""
+    origins = validator.origins
     file_name, _, attribute = name.rpartition(":")
     if not file_name.endswith(".py") or not attribute:
         origins.refuse(key, f"{name} should name a file and a factory, as in net.py:make_model.")
     path = (origins[key].folder / Path(file_name).expanduser()).resolve()
     if not path.is_file():
-        origins.refuse(key, f"the model's file {path} does not exist.")
+        origins.refuse(key, f"the {key[0]}'s file {path} does not exist.")
     try:
-        module = _import(path)
+        module = validator.modules[path] = validator.modules.get(path) or _import(path)
     except Exception as error:
         origins.refuse(key, f"{file_name} cannot be imported. {_describe(error, path)}")
     factory = getattr(module, attribute, None)
@@ -55,19 +61,20 @@ def passing_data(factory: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def module_name(path: Path) -> str:
-    """The name under which a model's file is imported. Its own may be model or random."""
+    """The name under which a user's file is imported. Its own may be model or random."""
     return f"_distnet_model_{zlib.crc32(bytes(path)):08x}"
 
 
 def _import(path: Path) -> ModuleType:
     name = module_name(path)
     spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Like a script, the file can import its neighbours.
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
-    spec.loader.exec_module(module)
+    # Cached bytecode would hide an edit of the same length within the same second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 
 

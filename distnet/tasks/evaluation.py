@@ -1,0 +1,216 @@
+"""Scores on the validation samples, each counted once on any number of ranks."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from distnet import comm
+from distnet import functions as F
+from distnet.backends.device import Device, Program
+from distnet.comm.programs import load_program
+from distnet.compiler.plan import Plan
+from distnet.core.checks import Status
+from distnet.core.context import using
+from distnet.core.jit import trace_step
+from distnet.core.placement import Placement, even_share
+from distnet.core.tensor import Tensor
+from distnet.core.trace import as_one_step
+from distnet.core.variable import Variable
+from distnet.data.loader import DataModule, Shard
+from distnet.data.reading import Readers
+from distnet.data.samples import BadSample
+from distnet.graph.dtypes import DType
+from distnet.nn import Module
+from distnet.spelling import suggestion
+from distnet.tasks.loss import Loss, terms_of
+
+Scores = dict[str, Any]
+"""``val_loss``, ``val_samples``, and ``val_`` before the name of each of the task's metrics."""
+# Random numbers follow from this plus the batch's number, and so are none of training's.
+FIRST_STEP = 2**30
+
+
+class UnknownScore(ValueError):
+    """The score that is to choose the best model is none of the task's."""
+
+
+@dataclass(frozen=True)
+class EvaluationSetup:
+    """What an evaluation needs of a run, or of a saved model."""
+
+    model: Module
+    data: DataModule
+    device: Device
+    precision: DType
+    ranks: comm.Communicator
+    readers: Readers
+    batch_size: int
+    """The samples of all ranks together."""
+    rank_batch: int
+    """The samples that this rank best takes at once, where ranks need not take a batch together."""
+    micro_batch: int | None = None
+    """The most samples that a rank may hold at once."""
+    seed: int = 0
+    optimizers: Sequence[str] = ("",)
+    best_by: str = "val_loss"
+    averaged: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Gives the block in which the model reads as its moving average, if it has one."""
+
+
+class Evaluation(Protocol):
+    """All ranks call its methods together."""
+
+    @property
+    def compile_seconds(self) -> float: ...
+
+    def load(self) -> None:
+        """Read the samples that are to stay on the device."""
+
+    def run(self) -> Scores:
+        """Score all validation samples. A bad one raises `Refused` on all ranks."""
+
+    def tables(self) -> dict[str, Any]:
+        """The latest run's ``per_class`` scores and its ``confusion``, for a task with classes."""
+
+    def details(self) -> dict[str, Any] | None:
+        """All that the latest run has found, if there was one, as evaluation.json holds it."""
+
+    def close(self) -> None: ...
+
+
+class MeanEvaluation:
+    """Weighted means of losses and metrics, which are summed on the device and read once.
+
+    Batches are global, as in training, so a loss that looks across its batch gives the same scores
+    on any number of ranks.
+
+    Args:
+        evaluate: From a batch and its number of samples to the loss of each optimizer, by name.
+    """
+
+    def __init__(
+        self, evaluate: Callable[[Any, int], Mapping[str, Loss]], setup: EvaluationSetup
+    ) -> None:
+        self._evaluate = evaluate
+        self._setup = setup
+        ranks, samples = setup.ranks, setup.data.val_samples
+        size = min(setup.batch_size, max(samples, ranks.size))
+        places = even_share(size, ranks.size, ranks.rank)
+        batches = math.ceil(samples / size)
+        self._shard = Shard(setup.device, ranks, setup.readers, size, places, batches)
+        share = Placement(size, 1, places.start, len(places), ranks)
+        pieces = share.micro_batches(setup.micro_batch)
+        self._pieces = [replace(piece, group_size=piece.count) for piece in pieces]
+        self._number, self._offset, self._status = Variable(0), Variable(0), Status()
+        self._sums: dict[tuple[str, str], Variable] = {}
+        """For each optimizer and score, the weighted total and the total weight."""
+        self._plans: dict[Hashable, list[Callable[[], Plan]]] = {}
+        self._programs: dict[Hashable, list[Program]] = {}
+        self._latest: Scores | None = None
+        self.compile_seconds = 0.0
+        self._loader = setup.data.val_loader(self._shard) if samples else None
+        if self._loader:
+            self._plans[self._loader.first_bucket] = self._trace(self._loader.first_bucket)
+            names = list(self._means(dict.fromkeys(self._sums, (0.0, 1.0))))
+            if setup.best_by not in names:
+                advice = suggestion(setup.best_by, names)
+                raise UnknownScore(f"{setup.best_by} is no score of this task. {advice}")
+
+    def load(self) -> None:
+        if self._loader:
+            self._loader.start()
+
+    def run(self) -> Scores:
+        ranks = self._setup.ranks
+        for variable in (self._number, *self._sums.values()):
+            variable.assign(0)
+        self.load()
+        for number in range(self._shard.batches):
+            self._run_batch(number)
+        with ranks.agreed():
+            if error := self._status.error(self._status.storage.read()):
+                self._status.clear()
+                raise BadSample(f"The model cannot take one of the validation samples. {error}")
+        own = np.array([variable.numpy() for variable in self._sums.values()], np.float64)
+        totals = dict(
+            zip(self._sums, ranks.all_reduce(own).tolist() if len(own) else [], strict=True)
+        )
+        self._latest = {**self._means(totals), "val_samples": self._setup.data.val_samples}
+        return self._latest
+
+    def tables(self) -> dict[str, Any]:
+        return {}
+
+    def details(self) -> dict[str, Any] | None:
+        return {"scores": self._latest} if self._latest else None
+
+    def close(self) -> None:
+        if self._loader:
+            self._loader.close()
+
+    def _run_batch(self, number: int) -> None:
+        assert self._loader is not None
+        with self._setup.ranks.agreed():
+            if self._loader.fault:
+                raise self._loader.fault
+        bucket = self._loader.deliver(number)
+        if bucket not in self._programs:
+            started = time.perf_counter()
+            plans = self._plans.pop(bucket, None) or self._trace(bucket)
+            self._programs[bucket] = [load_program(self._setup.device, plan()) for plan in plans]
+            self.compile_seconds += time.perf_counter() - started
+        with comm.busy("evaluating"):
+            for piece in self._pieces:
+                self._programs[bucket][-(piece is self._pieces[-1])].run()
+
+    def _trace(self, bucket: Hashable) -> list[Callable[[], Plan]]:
+        """A plan that is replayed for all micro-batches but the last, and one for that."""
+        setup, pieces = self._setup, self._pieces
+        with using(device=setup.device, precision=setup.precision, seed=setup.seed, training=False):
+            chosen = [pieces[0], pieces[-1]] if len(pieces) > 1 else pieces
+            return [trace_step(functools.partial(self._add, piece, bucket)) for piece in chosen]
+
+    def _add(self, piece: Placement, bucket: Hashable) -> None:
+        assert self._loader is not None
+        is_last = piece is self._pieces[-1]
+        settings = {"placement": piece, "offset": None if is_last else self._offset}
+        with as_one_step() as trace, using(**settings, step=self._number + FIRST_STEP):
+            batch = self._loader.take(self._number, piece, bucket)
+            with self._setup.averaged():
+                losses = self._evaluate(batch, piece.count)
+            row = self._number * piece.batch_size + F.batch_indices(F.zeros(piece.count))
+            self._status.record(trace.checks)
+
+        def total(x: Tensor) -> Tensor:
+            # The last batch is filled up with samples that have been counted.
+            return F.where(row < self._setup.data.val_samples, x, 0).sum().astype(DType.float32)
+
+        for optimizer, loss in losses.items():
+            terms = terms_of(loss)
+            weight = F.full(piece.count, terms.max_weight) if terms.weight is None else terms.weight
+            for name, values in {"loss": terms.loss, **terms.metrics}.items():
+                sums = self._sums.setdefault((optimizer, name), Variable.zeros((2,)))
+                sums.assign(sums + F.stack([total(values), total(weight)]))
+        self._offset.assign(0 if is_last else self._offset + piece.count)
+        self._number.assign(self._number + int(is_last))
+
+    def _means(self, totals: Mapping[tuple[str, str], Sequence[float]]) -> Scores:
+        means = {key: total / (weight or math.nan) for key, (total, weight) in totals.items()}
+        losses = [mean for (_, name), mean in means.items() if name == "loss"]
+        named = {f"val_{score_name(key, means)}": mean for key, mean in means.items()}
+        return {"val_loss": math.nan} | named | ({"val_loss": sum(losses)} if losses else {})
+
+
+def score_name(key: tuple[str, str], keys: Mapping[tuple[str, str], object]) -> str:
+    """What an optimizer's score is logged as. It has the optimizer's name if others have it too."""
+    optimizer, name = key
+    is_shared = sum(name == other for _, other in keys) > 1
+    return f"{optimizer}_{name}" if optimizer and is_shared else name

@@ -1,0 +1,69 @@
+"""Finds a loss in which samples affect each other, and which so depends on who holds which."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, cast
+
+from distnet.core import trees
+from distnet.core.context import using
+from distnet.core.placement import Placement
+from distnet.core.trace import Trace, tracing
+from distnet.data.augment import Batch
+from distnet.graph.collectives import Collective, Group
+from distnet.graph.matmul import Matmul
+from distnet.graph.movement import Slice
+from distnet.graph.node import Node, ancestors
+from distnet.graph.reduction import ArgMax, Reduce
+from distnet.tasks.loss import Loss
+
+# A batch of so many groups is traced. No layer is likely to have this prime among its lengths, so
+# a tensor whose size it divides has an axis of samples. The global batch has another prime.
+GROUPS, GLOBAL_GROUPS, GROUP_SIZE = 251, 257, 8
+
+
+class _TwoRanks(NamedTuple):
+    rank: int = 0
+    size: int = 2
+
+
+def mixes_samples(
+    example: Callable[[int], Any], losses: Callable[[Any, int], Iterable[Loss]]
+) -> bool:
+    """Whether a sample's loss depends on others, other than by batch norm or `gather_batch`.
+
+    This finds sums and slices along the samples' axis, and tensors that pair samples.
+
+    Args:
+        example: Gives a batch of placeholders, for a number of samples.
+        losses: Traces the losses of such a batch and that number.
+    """
+    count = GROUPS * GROUP_SIZE
+    share = Placement(GLOBAL_GROUPS * GROUP_SIZE, GROUP_SIZE, 0, count, cast(Group, _TwoRanks()))
+    batch = example(count)
+    try:
+        with tracing(Trace(eager=False)), using(training=True, placement=share):
+            results = [x.node for loss in losses(batch, count) for x in _tensors_of(loss)]
+    except Exception:
+        # The code takes only its run's batch size, or has a mistake that the real step reports.
+        return False
+    local = {x.node for x in trees.leaves(tuple(batch) if isinstance(batch, Batch) else batch)}
+    for node in ancestors(results):
+        sources = [source for source in node.inputs if source in local]
+        if sources and not isinstance(node.op, Collective):
+            if _mixes(node, sources):
+                return True
+            local.add(node)
+    return False
+
+
+def _tensors_of(loss: Loss) -> list[Any]:
+    return trees.tensors([loss.values, loss.weights])
+
+
+def _mixes(node: Node, sources: list[Node]) -> bool:
+    pairs_samples = node.size % GROUPS**2 == 0 and node.size > 0
+    drops_samples = node.size % GROUPS != 0 and any(x.size % GROUPS == 0 for x in sources)
+    return pairs_samples or (
+        drops_samples and isinstance(node.op, Reduce | ArgMax | Matmul | Slice)
+    )

@@ -1,0 +1,159 @@
+"""What the built-in tasks share: a model with one output for each class, label or number."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from distnet.core.checks import unchecked
+from distnet.core.tensor import Tensor
+from distnet.data.augment import Batch
+from distnet.data.description import Description, Target
+from distnet.formats.imported import ImportedModel
+from distnet.functions.losses import LOSSES, sample_weights
+from distnet.graph.node import Array, Scope, ShapeError, scoped
+from distnet.tasks.evaluation import Evaluation, EvaluationSetup
+from distnet.tasks.loss import Loss, as_loss, terms_of
+from distnet.tasks.metrics import Metrics
+from distnet.tasks.task import Task
+from distnet.text import counted
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """A loss function of outputs and labels, with its keyword arguments."""
+
+    function: Callable[..., Any]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.function in LOSSES.values()
+
+
+class Supervised(Task, ABC):
+    """Learns the labels of the data that ``description`` is about.
+
+    Args:
+        criterion: By default the first of ``losses``. An ignored label is a class's number.
+        tta: The level of test-time augmentation.
+    """
+
+    target: ClassVar[Target]
+    noun: ClassVar[str]
+    """What one output stands for."""
+    losses: ClassVar[tuple[str, ...]]
+    """The built-in losses that fit. The first is the default, as is the first of ``scores``."""
+    scores: ClassVar[tuple[str, ...]]
+    per_class: ClassVar[tuple[str, ...]]
+    values_name: ClassVar[str] = "probabilities"
+    """What `values` gives."""
+    is_dense: ClassVar[bool] = False
+    """Whether there are outputs for each place of an input."""
+    can_balance: ClassVar[bool] = False
+    """Whether samples have classes, by which they can be drawn evenly."""
+    takes_mixed_labels = True
+
+    def __init__(
+        self, description: Description, criterion: Criterion | None = None, tta: int = 0
+    ) -> None:
+        self.description = description
+        self.criterion = criterion or Criterion(LOSSES[self.losses[0]])
+        self.tta = tta
+        self.best_by = f"val_{self.scores[0]}"
+        self.may_mix_samples = not self.criterion.is_builtin
+
+    @abstractmethod
+    def metrics(self) -> Metrics:
+        """New running totals for an evaluation."""
+
+    @abstractmethod
+    def values(self, outputs: Array) -> Array:
+        """Turn a model's outputs into probabilities, or into numbers in their own units."""
+
+    @abstractmethod
+    def decisions(self, outputs: Array) -> Array:
+        """Turn a model's outputs into predictions, in the form of labels."""
+
+    @abstractmethod
+    def in_words(self, label: Array) -> str:
+        """Describe one sample's label or prediction, for a person."""
+
+    def targets(self, labels: Tensor) -> Tensor:
+        """Turn labels into what the criterion compares the outputs with."""
+        return labels
+
+    def loss(self, model: Any, batch: Batch) -> Loss:
+        outputs = self.outputs(model, batch.inputs)
+        with scoped(Scope("loss")):
+            loss = self.compare(outputs, batch.labels)
+            if not batch.mixed:
+                return loss
+            parts = [share * self.compare(outputs, labels).values for share, labels in batch.mixed]
+            return Loss(
+                sum(parts[1:], parts[0]),
+                loss.weights,
+                loss.metrics,
+                is_weighted=True,
+                max_weight=loss.max_weight,
+            )
+
+    def evaluation(self, setup: EvaluationSetup) -> Evaluation:
+        from distnet.tasks.scoring import ScoringEvaluation
+
+        return ScoringEvaluation(self, setup)
+
+    def outputs(self, model: Callable[[Tensor], object], inputs: Tensor) -> Tensor:
+        """Run the model, which has to give one score for each class, label or number."""
+        outputs, classes = model(inputs), self.description.classes
+        expected = (*inputs.shape[: -1 if self.is_dense else 1], classes)
+        if isinstance(outputs, Tensor) and outputs.shape == expected:
+            return outputs
+        found = outputs.shape if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
+        raise ShapeError(
+            f"The model gives {found} for {len(inputs)} samples, but the data has "
+            f"{counted(classes, self.noun)}, so it should give {expected}."
+            f"{self._advice(model, inputs, found[:-1] == expected[:-1])}"
+        )
+
+    def compare(self, outputs: Tensor, labels: Tensor) -> Loss:
+        """Apply the criterion. The result has one weighted value for each sample."""
+        function, options = self.criterion.function, self.criterion.options
+        if not self.criterion.is_builtin:
+            returned = function(outputs, self.targets(labels), **options)
+            name = getattr(function, "__name__", "The loss")
+            loss = as_loss(returned, len(outputs), name)
+            if taken := [metric for metric in loss.metrics or () if metric in self.scores]:
+                raise ShapeError(f"{name} has a metric {taken[0]}, as its task does. Rename it.")
+            return _by_sample(loss)
+        # The readers have checked every label.
+        with unchecked():
+            values = function(outputs, self.targets(labels), **options)
+            if options.get("class_weights") is None and options.get("ignore_label") is None:
+                return Loss(values, is_weighted=True)
+            weights = sample_weights(labels, **options)
+        largest = max(options.get("class_weights") or [1]) or 1
+        return Loss(values, weights, is_weighted=True, max_weight=largest)
+
+    def _advice(self, model: object, inputs: Tensor, has_other_width: bool) -> str:
+        advice = " For masks, use a model such as unet." if self.is_dense else ""
+        if not isinstance(model, ImportedModel):
+            return advice
+        if has_other_width:
+            return (
+                " An imported network keeps the last layer of its file. Change that layer where "
+                "the file was made, or in a .prototxt give it another name and num_output. Or "
+                "write a model that adds a layer after the network."
+            )
+        return model.size_hint(inputs) or advice
+
+
+def _by_sample(loss: Loss) -> Loss:
+    terms = terms_of(loss)
+    unit = 1 / terms.max_weight
+    weights = None if terms.weight is None else terms.weight * unit
+    divisor = terms.max_weight if terms.weight is None else terms.weight + (terms.weight == 0)
+    metrics = {name: total / divisor for name, total in terms.metrics.items()}
+    return Loss(terms.loss * unit, weights, metrics, is_weighted=True)

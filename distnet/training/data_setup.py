@@ -1,0 +1,102 @@
+"""Reads the data of a config, and makes of it the data module that the trainer asks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from distnet.checkpoint.data_history import trained_on
+from distnet.config import Config
+from distnet.config.data_section import PythonSource
+from distnet.data import Dataset
+from distnet.data.history import History
+from distnet.data.labelled import LabelledData
+from distnet.data.loader import DataModule
+from distnet.data.python import PythonData
+from distnet.data.stalls import unless_stalled
+from distnet.errors import Refused
+from distnet.tasks.ignoring import by_class_number, for_training, padding_label
+from distnet.training.resolve_defaults import sampler_for, with_patches
+from distnet.training.task_setup import criterion_of
+
+# These need to know what an input and a label are.
+LABELLED_KEYS = "augment", "target", "channels", "mean", "std", "balance", "patch"
+
+
+def takes_samples_as_they_are(config: Config) -> bool:
+    """Whether the data is in Python and the task the user's, so that nothing is preprocessed."""
+    return config.has_own_task and config.data.is_python
+
+
+def read_data(config: Config, history: History) -> Dataset | PythonData:
+    """Open the data of a run that has this ``history``."""
+    if takes_samples_as_they_are(config):
+        return python_data(config)
+    if history.classes is None:
+        return config.data.read(history)
+    from distnet.data.files.coding import UnknownLabel
+
+    try:
+        return config.data.read(history)
+    except UnknownLabel as refusal:
+        raise Refused(
+            f"{refusal}\nThe run in {config.out} keeps the classes that its weights were trained "
+            "with. If one is only renamed, list the new names in that order in data.classes, and "
+            "add --accept-changes. To start a new run, set out=PATH or add --fresh."
+        ) from refusal
+
+
+def python_data(config: Config) -> Dataset | PythonData:
+    """The samples as they are, unless the user's object is a `Dataset`."""
+    section, source = config.data, config.data.factory
+    assert isinstance(source, PythonSource)
+    train, val = unless_stalled(lambda: source.parts(float(section.options["val"])))
+    if isinstance(train, Dataset):
+        return train
+    settings = section.as_section()
+    if given := next(
+        (key for key in LABELLED_KEYS if settings.get(key) not in (None, False, [])), None
+    ):
+        config.refuse(
+            f"data.{given}",
+            f"data.{given} does not apply, since a task of your own gets Python samples as they "
+            "are. Do that in the data set or in the task.",
+        )
+    name, workers = Path(section.name).name, section.feeding.workers
+    return unless_stalled(lambda: PythonData(name, train, val, config.train.seed, workers))
+
+
+def data_module(
+    config: Config, read: Dataset | PythonData, history: History
+) -> tuple[DataModule, Mapping[str, Any]]:
+    """The data as training takes it, and the record of it that checkpoints and models store."""
+    if isinstance(read, PythonData):
+        _check_length(config, read)
+        return read, {**read.fingerprint, "version": history.version}
+    dataset = with_patches(config, read)
+    record, criterion = trained_on(dataset, history.version), criterion_of(config)
+    dataset = for_training(criterion, dataset)
+    data = LabelledData(
+        dataset,
+        sampler_for(config, dataset),
+        augmentations=[augmentation.build for augmentation in config.data.augment],
+        group_size=config.train.group_size,
+        foreground=config.data.feeding.foreground,
+        padding_label=padding_label(
+            by_class_number(criterion, dataset.description), dataset.description
+        ),
+    )
+    return data, record
+
+
+def _check_length(config: Config, data: PythonData) -> None:
+    train = config.train
+    if data.train_samples is None and train.steps is None:
+        config.refuse("train.steps", "An iterable data set has no epochs. Set train.steps.")
+    if data.train_samples is not None and train.batch_size > data.train_samples:
+        config.refuse(
+            "train.batch_size",
+            f"train.batch_size ({train.batch_size}) is more than the {data.train_samples} "
+            "training samples.",
+        )
