@@ -31,7 +31,7 @@ class Judge:
         self.slow: tuple[int, float] | None = None
         """A steadily slow rank, and the share of their time for which the others wait for it."""
         self._processes = processes
-        self._is_seen_alive = is_seen_alive
+        self.is_seen_alive = is_seen_alive
         self._heard = [0.0] * len(processes)
         self._moved = [0.0] * len(processes)
         self._window = 0.0, self.heartbeats.copy()
@@ -46,7 +46,7 @@ class Judge:
     def silence(self, rank: int, now: float, timeout: float) -> Verdict | None:
         if now - self._heard[rank] <= timeout:
             return None
-        state = "frozen" if self._is_seen_alive[rank] else "frozen, dead or cut off"
+        state = "frozen" if self.is_seen_alive[rank] else "frozen, dead or cut off"
         # The others cannot get past the step that it has stopped in, and their news is fresher.
         furthest = max(range(len(self._heard)), key=lambda x: self.heartbeats[x].step or 0)
         return Verdict(

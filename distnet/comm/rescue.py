@@ -13,8 +13,9 @@ from distnet.comm import lifeline
 from distnet.comm.activity import activity
 from distnet.stderr import say
 
-# A library may report a broken connection just before the launcher reports the death behind it.
-NEWS_SECONDS = 0.1
+# A death can show before the launcher reports it, which for a GPU rank is only once the driver has
+# freed its memory.
+NEWS_SECONDS = 3.0
 # A rank that computes for longer than this without reaching a collective is not waited for.
 MAX_HALT_SECONDS = 10.0
 MAX_SAVE_SECONDS = 50.0

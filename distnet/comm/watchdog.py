@@ -104,7 +104,7 @@ class Watchdog:
             self._receive(now)
             if self._ending:
                 self._conclude(self._ending)
-            self._look_at_neighbour()
+            self._look_at(self._neighbour)
             self._look_at_links()
             self._pass_judgement(now)
 
@@ -139,8 +139,7 @@ class Watchdog:
         # A probe that finds nothing lets messages come in, which only the next one sees.
         return self._mpi.improbe(status=status) or self._mpi.improbe(status=status)
 
-    def _look_at_neighbour(self) -> None:
-        rank = self._neighbour
+    def _look_at(self, rank: int | None) -> None:
         if rank is None or self._processes[rank].is_alive_here() or self._is_closing.is_set():
             return
         self._end_if_a_rank_is_lost()
@@ -150,6 +149,10 @@ class Watchdog:
     def _look_at_links(self) -> None:
         if fault := next(filter(None, (check() for check in activity.link_checks.copy())), None):
             self._end_if_a_rank_is_lost()
+            # A death breaks links too, and is the better explanation.
+            time.sleep(POLL_SECONDS)
+            for rank, is_on_this_host in enumerate(self._judge.is_seen_alive):
+                self._look_at(rank if is_on_this_host else None)
             self._conclude(_Ending(1, f"{self.signature}: {fault}"))
 
     def _end_if_a_rank_is_lost(self) -> None:

@@ -77,7 +77,7 @@ def test_a_damaged_image_is_named_and_the_process_goes_on(paths, read, here):
 def test_a_killed_process_costs_no_sample_and_is_replaced(paths, read):
     images = Images(paths, {"shape": SHAPE})
     wanted, [killed] = read(images)
-    os.kill(killed.pid, signal.SIGUSR1)
+    os.kill(killed.pid, signal.SIGKILL)
     np.testing.assert_array_equal(read(images)[0], wanted)
     found, [replacement] = read(images)
     np.testing.assert_array_equal(found, wanted)

@@ -85,7 +85,8 @@ def test_samples_keep_their_sides_while_the_files_change(here, save):
         assert not trained & validated
         assert len(data.train) + len(data.val) == len(samples)
         shares = np.bincount(data.val.labels) / np.bincount([label for _, label in samples])
-        assert np.abs(shares - 0.2).max() < 0.08
+        # While trained rows are missing, new ones may be their edits, and so fill no share.
+        assert shares.max() < 0.28 and (save is save_table or shares.min() > 0.12)
     again = from_files(None, 2, history_of(data), **keys, val=0.2)
     assert numbers_in(again.val) == numbers_in(data.val)
 

@@ -78,6 +78,8 @@ def test_a_matrix_that_is_not_positive_definite_is_reported(transform, device):
     for bad in ([[1, 2], [2, 1]], [[1, 1], [1, 1]], [[-1, 0], [0, 1]], [[1, 0], [np.nan, 1]]):
         with pytest.raises(np.linalg.LinAlgError, match=r"Matrix \[1\] .* not positive definite"):
             step(dn.tensor([np.eye(2), bad]))
+            # On a GPU, the error comes with the next read.
+            total.item()
     step(dn.tensor([np.eye(2), np.eye(2)]))
     assert total.item() == pytest.approx(4)
 

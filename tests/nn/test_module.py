@@ -132,7 +132,7 @@ def test_a_module_without_a_call_says_what_to_define():
         def forward(self, x):
             return x
 
-    with pytest.raises(TypeError, match=r"Habit .* __call__"):
+    with pytest.raises(dn.ShapeError, match=r"Habit .* rename its forward to __call__"):
         Habit()(X)
 
 
@@ -146,12 +146,3 @@ def test_a_module_prints_its_tree():
     model = nn.Sequential(nn.Linear(2, 3), nn.Sequential(nn.ReLU()))
     tree = ["Sequential()", "  0: Linear(weight=[3, 2], bias=[3])", "  1: Sequential()"]
     assert str(model).splitlines() == [*tree, "    0: ReLU()"]
-
-
-def test_a_forward_method_is_told_its_name_here():
-    class Ported(nn.Module):
-        def forward(self, x):
-            return x
-
-    with pytest.raises(dn.ShapeError, match="rename its forward to __call__"):
-        Ported()(dn.tensor(1.0))

@@ -170,7 +170,7 @@ def test_a_run_of_the_first_release_refuses_changed_data():
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_model_of_a_known_data_set_reads_files_by_the_rules_of_its_run(version):
     config = {"model": "mlp", "data": {"name": "synthetic", "shape": [3], "classes": 2}}
-    known = prepare(config, ["device=cpu"], None, History(version)).dataset.description
+    known = prepare(config, ["device=cpu"], None, History(version)).data.dataset.description
     assert (known.recipe, known.label_values) == ({"version": version}, ("0", "1"))
 
 

@@ -64,7 +64,7 @@ def test_the_saved_config_is_the_one_used_with_its_defaults(run, device):
 
 def test_metrics_are_logged_at_intervals_and_after_the_last_step(run):
     lines = metrics_in(run)
-    training = {"step", "epoch", "loss", "lr", "loss_scale", "samples_per_s"}
+    training = {"step", "epoch", "loss", "lr", "loss_scale", "grad_norm", "samples_per_s"}
     evaluation = {"step", "epoch", "val_loss", "val_accuracy", "val_f1", "val_auroc", "val_samples"}
     assert [line["step"] for line in lines] == [10, 11, 20, 22, 25, 25]
     assert [line.keys() for line in lines] == [training, evaluation] * 3

@@ -32,8 +32,8 @@ def test_streaming_changes_no_bit(train, device, more):
 
 
 def test_only_what_fits_is_resident():
-    assert prepare("digits.yaml", ["data.memory=130kB"]).is_resident
-    assert not prepare("digits.yaml", ["data.memory=110kB"]).is_resident
+    assert prepare("digits.yaml", ["data.memory=130kB"]).data.is_resident
+    assert not prepare("digits.yaml", ["data.memory=110kB"]).data.is_resident
 
 
 RECORDING = """

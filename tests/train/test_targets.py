@@ -243,7 +243,7 @@ layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" top: "
 @pytest.mark.parametrize(("overrides", "expected"), [([], [3, 4]), (["data.std=2"], [3, 2])])
 def test_a_caffe_network_gets_the_scale_of_its_data_layer(tmp_path, overrides, expected):
     (tmp_path / "net.prototxt").write_text(CAFFE_NETWORK)
-    dataset = prepare({"model": "net.prototxt", "data": "digits"}, overrides).dataset
+    dataset = prepare({"model": "net.prototxt", "data": "digits"}, overrides).data.dataset
     assert [*dataset.mean, *dataset.std] == expected
 
 
@@ -296,6 +296,6 @@ def test_a_run_goes_on_with_a_copy_of_its_data_but_not_with_other_inputs():
     train_table("class", "train.steps=2")
     np.savez("copy.npz", x=FEATURES, y=LABELS["class"])
     np.savez("other.npz", x=FEATURES + 1, y=LABELS["class"])
-    with pytest.raises(dn.Refused, match=r"data\.path: .*other\.npz"):
+    with pytest.raises(dn.Refused, match="the data has changed"):
         train_table("class", "train.steps=4", "data.path=other.npz")
     assert train_table("class", "train.steps=4", "data.path=copy.npz").summary["steps"] == 4

@@ -53,7 +53,8 @@ def hold_out(
     if not held_out.any() and by_group.was_trained.any():
         raise Refused(
             "Too few samples are left that the run has not trained on, nor on their groups, to "
-            "hold any out. Add samples, or set data.val to a second path."
+            "hold any out: the data has changed, and a new row may be an edited one. Restore the "
+            "data, set data.val to a second path, or start a new run with --fresh."
         )
     if not held_out.any():
         raise Refused(

@@ -51,7 +51,7 @@ def read_text(path: str, keys: Keys) -> tuple[str, str]:
             allowed = ["utf_16", "utf_32", *([trained] if trained else ENCODINGS)]
             matches = from_bytes(content, cp_isolation=allowed, threshold=1)
             # `best` goes by chaos first, and so prefers tidy nonsense to the words of a language.
-            best = max(matches, key=lambda match: match.coherence - match.chaos, default=None)
+            best = max(matches, key=lambda match: match.coherence - 10 * match.chaos, default=None)
             text, encoding = (str(best), best.encoding) if best else ("\0", "")
     if "\0" in text.partition("\n")[0]:
         raise Refused(

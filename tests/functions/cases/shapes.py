@@ -32,9 +32,9 @@ CASES = [
     Case("gather_batch on one rank", F.gather_batch, [M], lambda x: x),
     Case(
         "batch_indices",
-        lambda x: x.sum(1) * F.batch_indices(x),
+        lambda x: F.where(F.batch_indices(x)[:, None] > 1, x, 0),
         [M],
-        lambda x: x.sum(1) * torch.arange(len(x)),
+        lambda x: torch.where(torch.arange(len(x))[:, None] > 1, x, 0),
     ),
     Case("flatten", F.flatten, [IMAGES], lambda x: x.flatten(1)),
     Case(

@@ -42,8 +42,8 @@ def history(overrides):
     step.load()
     values = {
         f"{owner}.{name}": (variable, [variable.numpy()])
-        for owner in ("model", "optimizer", "scaler")
-        for name, variable in getattr(experiment, owner).variables().items()
+        for owner, variables in experiment.state().items()
+        for name, variable in variables.items()
     }
     for _ in range(experiment.total_steps):
         step.run()
