@@ -139,9 +139,13 @@ class Inference:
         inputs, *labels = self._supply.take(rows if is_resident else rows - self._first)
         outputs = predictor.outputs(inputs)
         self._values, self._losses = Variable.zeros(outputs.shape), Variable.zeros((size, 2))
-        self._values.assign(without_ignored_class(outputs, predictor.description))
+        predicted = without_ignored_class(outputs, predictor.description)
+        self._values.assign(predicted)
         if labels:
-            terms = terms_of(predictor.task.compare(outputs, labels[0]))
+            # The loss is that of the predictions, unless it may ask for the ignored class too.
+            criterion = predictor.task.criterion
+            takes_all = criterion.options.get("label_smoothing") or not criterion.is_builtin
+            terms = terms_of(predictor.task.compare(outputs if takes_all else predicted, labels[0]))
             weights = F.ones(size) if terms.weight is None else terms.weight
             self.metric_names = list(terms.metrics)
             self._losses = Variable.zeros((size, 2 + len(terms.metrics)))

@@ -73,7 +73,8 @@ def test_masks_count_by_their_labelled_places_in_the_whole_batch(train):
     loss_of(inputs, weight, bias).backward()
     moved = [(x - 0.5 * x.grad).detach() for x in (weight, bias)]
     np.testing.assert_allclose(model.weight.numpy(), moved[0], atol=1e-6)
-    expected = loss_of(-inputs, *moved)
+    # The ignored class has the last output, which predictions and their loss leave out.
+    expected = loss_of(-inputs, *(x[:2] for x in moved))
     assert result.summary["val_loss"] == pytest.approx(expected.item(), rel=1e-5)
 
 
