@@ -184,7 +184,8 @@ def _check_fit(config: Config, dataset: Dataset, known: Description) -> None:
         problem = f"samples of shape {dataset.shape}, but the model was made for {known.shape}"
         config.refuse("data.name", f"{dataset.name} has {problem}.")
     numbers = tuple(map(str, range(dataset.classes)))
-    if known.target != "class" or known.class_names not in (dataset.class_names, numbers):
+    has_same_kind = known.target == dataset.description.target
+    if not has_same_kind or known.class_names not in (dataset.class_names, numbers):
         theirs, own = listed(dataset.class_names), listed(known.class_names)
         config.refuse("data.name", f"{dataset.name} has the classes {theirs}; the model, {own}.")
 

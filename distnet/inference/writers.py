@@ -81,7 +81,7 @@ def header_of(description: Description, ids: Sequence[str]) -> list[str | float]
 def _rows(predicted: Predicted, top: int | None) -> Iterator[list[str | float]]:
     """The header, and a row for each of an input's ``top`` classes, or one with all its numbers."""
     task, names = predicted.task, predicted.description.class_names
-    top = top or (1 if task.noun == "class" else len(names))
+    top = top or (1 if task.has_one_class else len(names))
     yield header_of(predicted.description, list(predicted.ids))
     for row, values in predicted.each():
         place = redact(predicted.inputs.place(row))

@@ -18,4 +18,9 @@ TASKS: dict[str, type[Supervised]] = {
 
 def task_type(description: Description) -> type[Supervised]:
     """The built-in task that the labels of some data call for."""
-    return next(task for task in TASKS.values() if task.target == description.target)
+    return task_for_target(description.target)
+
+
+def task_for_target(target: str) -> type[Supervised]:
+    """The built-in task that learns the labels of this ``data.target``."""
+    return next(task for task in TASKS.values() if task.target == target)

@@ -13,7 +13,8 @@ from distnet.tasks.supervised import Supervised
 class Classification(Supervised):
     """Chooses one of several classes for each sample."""
 
-    target, noun, can_balance = "class", "class", True
+    target, noun = "class", "class"
+    can_balance = has_one_class = True
     losses = "cross_entropy", "dice"
     scores = "accuracy", "f1", "auroc"
     per_class = "precision", "recall", "f1", "auroc"

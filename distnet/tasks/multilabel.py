@@ -14,6 +14,7 @@ class Multilabel(Supervised):
     """Says of each label whether a sample has it."""
 
     target, noun, can_balance = "multilabel", "label", True
+    heading, caption = "Labels", "Labels, of which a sample may have several"
     losses = ("binary_cross_entropy",)
     scores = "auroc", "f1", "accuracy"
     per_class = "precision", "recall", "f1", "auroc"

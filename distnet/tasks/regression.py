@@ -16,6 +16,9 @@ class Regression(Supervised):
     """Learns numbers with their training mean at 0 and their standard deviation at 1."""
 
     target, noun, values_name = "number", "number", "numbers"
+    heading, caption = "Quantities", "Numbers to predict"
+    # A number may be a position.
+    has_invariant_labels = False
     losses = "mse", "mae", "huber"
     scores = per_class = "rmse", "mae", "r2"
 

@@ -14,6 +14,7 @@ class Segmentation(Supervised):
     """Gives a mask for each image or volume."""
 
     target, noun, is_dense = "mask", "class", True
+    caption = "Classes in the masks"
     losses = "dice_cross_entropy", "cross_entropy", "dice"
     scores = "dice", "accuracy"
     per_class = "precision", "recall", "dice"

@@ -44,6 +44,10 @@ class Supervised(Task, ABC):
     target: ClassVar[Target]
     noun: ClassVar[str]
     """What one output stands for."""
+    heading: ClassVar[str] = "Classes"
+    """The title of a table with a row for each output."""
+    caption: ClassVar[str] = "Classes"
+    """What introduces a list of the outputs' names, in a description of the data."""
     losses: ClassVar[tuple[str, ...]]
     """The built-in losses that fit. The first is the default, as is the first of ``scores``."""
     scores: ClassVar[tuple[str, ...]]
@@ -54,6 +58,10 @@ class Supervised(Task, ABC):
     """Whether there are outputs for each place of an input."""
     can_balance: ClassVar[bool] = False
     """Whether samples have classes, by which they can be drawn evenly."""
+    has_one_class: ClassVar[bool] = False
+    """Whether a sample's label is the number of a single class."""
+    has_invariant_labels: ClassVar[bool] = True
+    """Whether labels are sure to stay right when augmentation shifts or mirrors an image."""
     takes_mixed_labels = True
 
     def __init__(

@@ -15,15 +15,10 @@ from distnet.data.description import Description
 from distnet.data.files.kinds import kind_of
 from distnet.data.files.source import Recipe, Unclear, listed
 from distnet.errors import Refused
+from distnet.tasks import task_type
 from distnet.tools.init.recommendations import Setting, recommend
 
 GUESS = "A guess, since the files do not say. Check it."
-TARGETS = {
-    "class": "Classes",
-    "multilabel": "Labels, of which a sample may have several",
-    "number": "Numbers to predict",
-    "mask": "Classes in the masks",
-}
 
 
 def propose(source: str, arguments: Sequence[str]) -> str:
@@ -134,7 +129,7 @@ def _summary(dataset: Dataset) -> list[str]:
     lines = [
         f"{dataset.name}: {len(dataset.train):,} samples to train on and {len(dataset.val):,} to "
         f"validate on, of shape {shape}.",
-        f"{TARGETS[description.target]}: {listed(description.class_names)}.",
+        f"{task_type(description).caption}: {listed(description.class_names)}.",
     ]
     if features := description.recipe.get("features"):
         lines.append(f"Inputs: {listed(feature['name'] for feature in features)}.")

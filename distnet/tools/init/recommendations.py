@@ -10,6 +10,7 @@ from distnet.data.files.source import spread
 from distnet.data.patches import patches_to_cover
 from distnet.data.samples import as_samples
 from distnet.graph.node import Shape
+from distnet.tasks import task_type
 
 # A class is rare if the commonest has this many times its samples.
 RARE = 5
@@ -32,7 +33,7 @@ Sections = dict[str, dict[str, Setting]]
 
 def recommend(dataset: Dataset, patch: int | Shape | None) -> Sections:
     """The sections of a config, less the data's source. ``patch`` is the user's own choice."""
-    target, axes = dataset.description.target, len(dataset.shape) - 1
+    task, axes = task_type(dataset.description), len(dataset.shape) - 1
     data: dict[str, Setting] = {}
     lengths = (patch,) * axes if isinstance(patch, int) else patch or dataset.shape[:-1]
     if patch is None and (lengths := _patch(dataset)) != dataset.shape[:-1]:
@@ -44,19 +45,19 @@ def recommend(dataset: Dataset, patch: int | Shape | None) -> Sections:
     if augment := _augmentation(dataset, lengths, is_picture):
         data["augment"] = augment
     # On tables, drawing evenly costs accuracy and seldom gains F1.
-    if target == "class" and axes:
+    if task.has_one_class and axes:
         counts = np.bincount(np.asarray(dataset.train.labels), minlength=dataset.classes)
         if counts.max() >= RARE * counts[counts > 0].min():
             reason = f"Classes have from {counts.min():,} to {counts.max():,} samples. Draw evenly."
             data["balance"] = Setting(True, reason)
 
     largest = 256 if not axes or (is_picture and max(lengths) <= 64) else 64 if axes < 3 else 8
-    batch = MASK_BATCHES.get(axes, 4) if target == "mask" else largest
+    batch = MASK_BATCHES.get(axes, 4) if task.is_dense else largest
     batch = min(batch, _power_of_two(max(samples // MIN_STEPS_PER_EPOCH, min(samples, 8))))
     optimizer = {"name": "adamw", "lr": 0.003 if not axes else 0.001, "weight_decay": 0.01}
     # A few thousand steps suit small data, which is through an epoch in no time.
     epochs = int(np.clip(round(1000 * batch / samples, -1), 30, 100))
-    if is_picture and target == "class" and samples >= 5000:
+    if is_picture and task.has_one_class and samples >= 5000:
         optimizer = {"name": "sgd", "lr": 0.2 * batch / 256, "momentum": 0.9, "nesterov": True}
         optimizer["weight_decay"] = 5e-4
     return {
@@ -69,7 +70,7 @@ def recommend(dataset: Dataset, patch: int | Shape | None) -> Sections:
 
 
 def _model(dataset: Dataset, lengths: Shape, is_picture: bool) -> dict[str, Any]:
-    if dataset.description.target == "mask":
+    if task_type(dataset.description).is_dense:
         return {"name": "unet", **({"widths": [16, 32, 64, 128]} if len(lengths) == 3 else {})}
     if is_picture:
         return {"name": "resnet9" if max(lengths) <= 64 else "resnet18"}
@@ -82,7 +83,7 @@ def _model(dataset: Dataset, lengths: Shape, is_picture: bool) -> dict[str, Any]
 
 def _patch(dataset: Dataset) -> Shape:
     """The lengths that the model sees: the samples' own, if it can take them whole."""
-    lengths, is_dense = dataset.shape[:-1], dataset.description.target == "mask"
+    lengths, is_dense = dataset.shape[:-1], task_type(dataset.description).is_dense
     side = PATCH_SIDES.get(len(lengths), PATCH_MULTIPLE)
     suits_masks = math.prod(lengths) <= 2 * side ** len(lengths) and not any(
         length % PATCH_MULTIPLE for length in lengths
@@ -96,11 +97,12 @@ def _patch(dataset: Dataset) -> Shape:
 
 
 def _augmentation(dataset: Dataset, lengths: Shape, is_picture: bool) -> Setting | None:
-    """None for numbers, which a shift or a mirror may change, as in a position."""
+    """The ``data.augment`` key, unless a shift or a mirror could make a label wrong."""
+    task = task_type(dataset.description)
     mirror = "Leave flip out if left and right differ, as in writing."
-    if dataset.description.target == "mask":
+    if task.is_dense:
         return Setting(["flip"], mirror)
-    if not is_picture or dataset.description.target == "number":
+    if not is_picture or not task.has_invariant_labels:
         return None
     if lengths == (256, 256):
         # Small crops make a small data set harder than it can afford.

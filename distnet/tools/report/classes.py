@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distnet.graph.node import Array
+from distnet.tasks import task_for_target
+from distnet.tasks.supervised import Supervised
 from distnet.text import score_text
 from distnet.tools.report.overview import MISSING
 
@@ -48,7 +50,7 @@ class Matrix(NamedTuple):
 
 class Outcome(NamedTuple):
     step: int | None
-    target: str
+    task: type[Supervised]
     classes: int
     table: Table | None
     matrix: Matrix | None
@@ -61,7 +63,7 @@ def outcome_of(evaluation: Mapping[str, Any]) -> Outcome | None:
     confusion = evaluation.get("confusion")
     return Outcome(
         step=evaluation.get("step"),
-        target=evaluation.get("target", "class"),
+        task=task_for_target(evaluation.get("target", "class")),
         classes=len(names),
         table=_table(names, evaluation.get("per_class") or {}),
         matrix=_matrix(names, np.array(confusion, np.int64)) if confusion else None,

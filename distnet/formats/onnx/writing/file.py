@@ -80,7 +80,7 @@ def _traced(model: Module, shape: Shape, description: Description) -> tuple[Node
                 f"{type(model).__name__} returns a {type(y).__name__}, and an exported model gives "
                 "one tensor. Wrap it in a module that picks or joins the results."
             )
-        if description.target == "number" and description.target_std:
+        if description.target_std:
             y = y * tensor(description.target_std) + tensor(description.target_mean)
     return source.node, y.node
 
