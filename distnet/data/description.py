@@ -27,6 +27,7 @@ class Description:
     multilabel (N, K) uint8, 0 or 1       the K labels
     number     (N, K) float32, as given   the K quantities
     mask       (N, *spatial) uint8, int32 the classes
+    token      (N, length) int32          none
     ========== ========================== ========================
     """
 
@@ -36,7 +37,7 @@ class Description:
     mean: Array
     """float32 in the inputs' own units: one for each channel, or a whole sample."""
     std: Array
-    target: Target = "class"
+    target: Target | Literal["token"] = "class"
     target_mean: tuple[float, ...] = ()
     """For numbers, which a model learns with this mean at 0 and ``target_std`` at 1."""
     target_std: tuple[float, ...] = ()
@@ -52,7 +53,14 @@ class Description:
     @property
     def classes(self) -> int:
         """The number of a model's outputs for a sample, or for each place of it."""
-        return len(self.class_names)
+        return (
+            self.recipe["text"]["vocabulary"] if self.target == "token" else len(self.class_names)
+        )
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the inputs are tokens. ``recipe["text"]`` then holds the tokenizer."""
+        return "text" in self.recipe
 
     @property
     def is_from_files(self) -> bool:

@@ -1,0 +1,70 @@
+"""Reads the settings that lie beside a ``tokenizer.json`` in the Hugging Face Hub's layout."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from distnet.errors import Refused
+
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "generation_config.json",
+)
+# Older repositories leave these to a class of transformers, so they are known by their spelling.
+USUAL_TOKENS = {
+    "bos_token": ("<|begin_of_text|>", "<s>", "<bos>", "<|endoftext|>"),
+    "eos_token": ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]"),
+    "unk_token": ("<unk>", "[UNK]"),
+    "sep_token": ("[SEP]",),
+    "pad_token": ("<pad>", "[PAD]"),
+    "cls_token": ("[CLS]",),
+    "mask_token": ("<mask>", "[MASK]"),
+}
+
+
+def read_file(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refused(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """The special tokens, ``chat_template`` and ``stop_tokens`` that a folder's files name.
+
+    A special token that they set to null is None.
+    """
+    config = _object(folder / "special_tokens_map.json") | _object(folder / "tokenizer_config.json")
+    settings: dict[str, Any] = {
+        role: token.get("content") if isinstance(token := config[role], dict) else token
+        for role in USUAL_TOKENS
+        if role in config
+    }
+    template = config.get("chat_template")
+    if (folder / "chat_template.jinja").exists():
+        template = read_file(folder / "chat_template.jinja")
+    elif isinstance(template, list):
+        template = {entry["name"]: entry["template"] for entry in template}.get("default")
+    if template:
+        settings["chat_template"] = template
+    stops = _object(folder / "generation_config.json").get("eos_token_id")
+    if stops is not None:
+        settings["stop_tokens"] = stops if isinstance(stops, list) else [stops]
+    return settings
+
+
+def _object(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        content = json.loads(read_file(path))
+    except json.JSONDecodeError as error:
+        raise Refused(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from error
+    if not isinstance(content, dict):
+        raise Refused(f"{path} should hold a JSON object.")
+    return content
