@@ -70,6 +70,12 @@ class Storage:
         else:
             self._host = value if callable(value) else self._checked(value)
 
+    def copy_as(self, dtype: DType) -> Storage:
+        """A copy on the host in ``dtype``. A value that is not made yet stays so in both."""
+        if callable(self._host):
+            return Storage(self.shape, dtype, self._host)
+        return Storage(self.shape, dtype, self.read().astype(dtype.numpy, copy=False))
+
     def copy_to(self, buffer: Buffer) -> None:
         on_same_device = self.buffer is not None and type(self.buffer) is type(buffer)
         buffer.write(self.buffer.array if self.buffer and on_same_device else self.read())

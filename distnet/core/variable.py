@@ -37,6 +37,10 @@ class Variable(Tensor):
         variable._hold(Storage(shape, dtype, lambda: np.zeros(shape, dtype.numpy)))
         return variable
 
+    def _hold_as(self, dtype: DType) -> None:
+        """Keep the value in ``dtype`` from now on. Functions compiled earlier keep the old one."""
+        self._hold(self.memory.copy_as(dtype))
+
     def _hold(self, storage: Storage) -> None:
         storage.is_variable = True
         self.memory = storage

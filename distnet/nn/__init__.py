@@ -1,6 +1,6 @@
 """Layers: plain objects that hold parameters and are called on channels-last tensors."""
 
-from distnet.nn import initializers
+from distnet.nn import initializers, lora
 from distnet.nn.activations import (
     ELU,
     GELU,
@@ -102,6 +102,7 @@ __all__ = [
     "Whiten",
     "cut",
     "initializers",
+    "lora",
     "replace",
     "watch_layers",
 ]

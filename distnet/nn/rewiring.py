@@ -41,7 +41,7 @@ def replace(
     for name, module in made.items():
         if not isinstance(module, Module):
             raise TypeError(f"{name} can be replaced by a module, not by {module!r}.")
-    _substitute(model, {id(parts[name]): module for name, module in made.items()})
+    substitute(model, {id(parts[name]): module for name, module in made.items()})
     return list(parts)
 
 
@@ -60,7 +60,7 @@ def cut(model: Module, *names: str, shape: Shape, dtype: Any = "float32") -> Mod
         raise no_match(unknown[0], "part", parts)
     front = Cut(_sharing_tensors(model), names)
     unused = _unused(front, Tensor(input_node((2, *shape), as_dtype(dtype))))
-    _substitute(front.model, {id(part): Removed(name) for name, part in unused.items()})
+    substitute(front.model, {id(part): Removed(name) for name, part in unused.items()})
     return front
 
 
@@ -123,7 +123,7 @@ def _outermost(parts: Mapping[str, Module]) -> dict[str, Module]:
     return {name: part for name, part in parts.items() if not name.startswith(prefixes)}
 
 
-def _substitute(model: Module, new_by_id: Mapping[int, Module]) -> None:
+def substitute(model: Module, new_by_id: Mapping[int, Module]) -> None:
     """Change every reference to an old part, so that a part which was shared stays shared."""
 
     def changed(value: Any) -> Any:
