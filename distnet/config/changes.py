@@ -18,6 +18,8 @@ HARMLESS = (
     "train.log_every",
     "train.eval_every",
     "train.tensorboard",
+    "train.wandb",
+    "train.mlflow",
     "train.micro_batch",
     "train.exact",
     "train.loss_scale",

@@ -73,7 +73,7 @@ def _assign(parent: Any, key: Key, value: Any, origins: Origins) -> None:
             origins.refuse(key, f"{dotted(key[:depth])} has no part named {part}.")
         if depth == len(key) - 1:
             parent[slot] = value
-        elif parent[slot] in (None, "auto"):
+        elif parent[slot] in (None, "auto") or isinstance(parent[slot], bool):
             parent[slot] = {}
             origins[key[: depth + 1]] = origins[key]
         parent = parent[slot]

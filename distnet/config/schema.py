@@ -184,7 +184,7 @@ class _AsWritten(GenerateJsonSchema):
 
     def model_schema(self, schema: Any) -> Schema:
         described, section = super().model_schema(schema), schema["cls"]
-        meanings, defaults = _attribute_docstrings(section), section().model_dump(mode="json")
+        meanings, defaults = _meanings(section), section().model_dump(mode="json")
         for name, setting in described["properties"].items():
             setting |= {"description": meanings[name], "default": defaults[name]}
         return described
@@ -213,6 +213,12 @@ def _summary(factory: Factory) -> str:
     """The first paragraph of its docstring, or of the function's that it is a partial of."""
     text = inspect.getdoc(getattr(factory, "func", factory)) or ""
     return " ".join(text.partition("\n\n")[0].split())
+
+
+def _meanings(section: type[Section]) -> dict[str, str]:
+    """What each setting of a section means, also one that it inherits."""
+    bases = [base for base in reversed(section.__mro__) if issubclass(base, Section)]
+    return {name: text for base in bases for name, text in _attribute_docstrings(base).items()}
 
 
 def _attribute_docstrings(kind: type) -> dict[str, str]:

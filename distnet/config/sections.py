@@ -36,6 +36,10 @@ def _auto_as_none(value: Any) -> Any:
     return None if str(value).lower() == "auto" else value
 
 
+def _true_as(section: type[Section]) -> AfterValidator:
+    return AfterValidator(lambda value: section() if value is True else value)
+
+
 def _level(value: bool | int) -> int:
     if value not in range(3):
         raise ValueError("true, false, 0, 1 or 2")
@@ -61,6 +65,40 @@ class LossScale(Section):
     """The factor by which it shrinks after an overflow."""
     minimum: Annotated[float, Gt(0)] = 1.0
     """The scale never falls below this."""
+
+
+class Tracking(Section):
+    """The settings that all tracking services have."""
+
+    name: str | None = None
+    """The run's name there. By default, that of its folder."""
+    timeout: Duration = timedelta(minutes=1)
+    """How long a job that has ended waits for its last metrics to be sent.
+
+    It is at most a quarter of ``comm.timeout``, for which the other ranks wait.
+    """
+
+
+class Wandb(Tracking):
+    """Where a run goes in Weights & Biases."""
+
+    project: str | None = None
+    """By default $WANDB_PROJECT, or the library's choice."""
+    entity: str | None = None
+    """The user or team. By default $WANDB_ENTITY, or whoever is logged in."""
+    group: str | None = None
+    """A name under which related runs are shown together."""
+    tags: list[str] | None = None
+    """Labels by which to find the run."""
+
+
+class Mlflow(Tracking):
+    """Where a run goes in MLflow."""
+
+    uri: str | None = None
+    """The server or store. By default $MLFLOW_TRACKING_URI, or mlflow.db in the working folder."""
+    experiment: str | None = None
+    """By default $MLFLOW_EXPERIMENT_NAME, or distnet. It is made if need be."""
 
 
 class Train(Section):
@@ -104,6 +142,10 @@ class Train(Section):
     """The level of test-time augmentation, from 0 (none) to 2. True means 1."""
     tensorboard: bool = False
     """Also write the metrics for TensorBoard, in the run's folder."""
+    wandb: Annotated[Wandb | bool | None, _true_as(Wandb)] = False
+    """Also send the metrics to Weights & Biases: true, or a section."""
+    mlflow: Annotated[Mlflow | bool | None, _true_as(Mlflow)] = False
+    """Also send the metrics to MLflow: true, or a section."""
 
     def eval_steps(self, steps_per_epoch: int) -> int:
         """``eval_every`` in steps, or 0 for never."""

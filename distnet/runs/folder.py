@@ -48,6 +48,7 @@ class RunFolder:
         self.summary_path = self.path / "summary.json"
         self.evaluation_path = self.path / "evaluation.json"
         self.tensorboard_path = self.path / "tensorboard"
+        self.tracker_id_path = self.path / ".tracker-id"
         self.progress_path = self.path / "progress.json"
         self.model_path = self.path / "model.safetensors"
         self.best_path = self.path / "best.safetensors"

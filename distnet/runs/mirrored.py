@@ -18,7 +18,8 @@ LIVE = "progress.json", "metrics.jsonl", FIRST_LOG
 # summary comes after everything.
 FILES = (
     *(".job", *LIVE, "config.yaml", "best.safetensors", "tensorboard/events.*", "evaluation.json"),
-    *("checkpoints/step-*", "model.safetensors.damaged-*", "model.safetensors", "summary.json"),
+    *(".tracker-id", "checkpoints/step-*", "model.safetensors.damaged-*", "model.safetensors"),
+    "summary.json",
 )
 
 

@@ -20,6 +20,7 @@ WRITTEN = (
 # What belongs with a run. Other programs put a host's name after the time in an event file's name.
 KEPT_WITH_A_RUN = (
     "tensorboard/events.out.tfevents." + "[0-9]" * 19,
+    ".tracker-id",
     f"checkpoints/{STEPS}.damaged-*",
     "model.safetensors.damaged-*",
 )

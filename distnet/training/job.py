@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,7 +75,8 @@ def train(
     loaded = preload(config, overrides, **given)
     timeout = loaded.comm.timeout.total_seconds() if loaded else None
     choose_interface(loaded.comm.interface if loaded else None)
-    with comm.job(timeout) as ranks, comm.stopping_on_signals():
+    # Rank 0 waits for its trackers last of all, when the run is saved and its folder is free.
+    with ExitStack() as after_job, comm.job(timeout) as ranks, comm.stopping_on_signals():
         with ranks.agreed():
             loaded = loaded or load_config(config, overrides, **given)
             require_data(loaded)
@@ -86,14 +87,15 @@ def train(
             fresh = fresh and not ranks.broadcast_object(folder.was_begun_by_this_job())
             history = History() if fresh else history_of(loaded, ranks, folder, store)
             experiment = prepare(loaded, (), model, history)
+            all_callbacks = after_job.enter_context(closing(Callbacks(folder, list(callbacks))))
             with (
                 closing(experiment.readers),
-                closing(Callbacks(folder, list(callbacks))) as all_callbacks,
                 closing(Trainer(experiment, folder, store, all_callbacks)) as trainer,
             ):
                 summary = _train_in(
                     folder, store, experiment, trainer, started, fresh, accept_changes
                 )
+            all_callbacks.end(summary["state"])
     if summary["state"] == "stopped":
         raise Stopped(f"The run in {folder.name} is stopped at step {summary['steps']}.")
     return Result(experiment.model, folder.name, summary)
@@ -126,8 +128,7 @@ def _train_in(
 
     with ranks.agreed():
         trainer.plan()
-        if experiment.config.train.tensorboard:
-            callbacks.check_tensorboard()
+        callbacks.check_trackers(experiment.config)
     trainer.read_data(start.train_state.step)
     # A job that is refused up to here leaves the folder as it was.
     with ranks.agreed():
@@ -138,8 +139,7 @@ def _train_in(
         folder.open(experiment.config.as_yaml(), start.train_state.includes, start.keeps_best)
     with ranks.agreed():
         folder.start_logging()
-        if experiment.config.train.tensorboard:
-            callbacks.add_tensorboard(start.train_state.step)
+        callbacks.start_trackers(experiment.config, start.train_state.step)
     for note in start.notes:
         logger.info(note)
     return trainer.complete(start, started)

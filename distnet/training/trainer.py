@@ -84,7 +84,6 @@ class Trainer:
             self._load()
             is_finished = self._train(job_started)
             self._checkpoints.close()
-            self.callbacks.close()
             if is_finished:
                 _adopt_averages(experiment)
             summary = self._summary("finished" if is_finished else "stopped")

@@ -9,7 +9,7 @@ import pytest
 
 import distnet as dn
 from distnet.runs.logs import logger
-from distnet.runs.tensorboard import TensorBoard
+from distnet.runs.trackers.tensorboard import TensorBoard
 
 tensorboardX = pytest.importorskip("tensorboardX")
 
@@ -37,19 +37,19 @@ def scalars(folder):
 
 def test_finite_numbers_can_be_read_as_soon_as_they_are_given(tmp_path):
     board = TensorBoard(tmp_path / "events", 0)
-    board({"step": 10, "loss": 0.5, "loss_scale": 1024, "lr": math.nan})
-    board({"step": 10, "val_loss": 0.25, "val_auroc": None})
+    board.log({"step": 10, "loss": 0.5, "loss_scale": 1024, "lr": math.nan})
+    board.log({"step": 10, "val_loss": 0.25, "val_auroc": None})
     expected = [(10, "train/loss", 0.5), (10, "train/loss_scale", 1024), (10, "val/loss", 0.25)]
     assert scalars(tmp_path / "events") == expected
-    board.close()
+    board.end("finished")
 
 
 def test_a_resumed_run_replaces_the_steps_after_its_checkpoint(tmp_path):
     for first_step, steps, loss in ((0, [1, 2, 3, 4], 1), (2, [3], 2)):
         board = TensorBoard(tmp_path, first_step)
         for step in steps:
-            board({"step": step, "loss": loss})
-        board.close()
+            board.log({"step": step, "loss": loss})
+        board.end("finished")
     assert [(step, loss) for step, _, loss in scalars(tmp_path)] == [(1, 1), (2, 1), (3, 2)]
 
 
@@ -61,8 +61,8 @@ def test_a_full_disk_ends_the_events_with_one_warning(tmp_path, monkeypatch):
     monkeypatch.setattr(tensorboardX.RecordWriter, "write", fail)
     monkeypatch.setattr(logger, "warning", warnings.append)
     for step in (1, 2):
-        board({"step": step, "loss": 1})
-    board.close()
+        board.log({"step": step, "loss": 1})
+    board.end("finished")
     assert ["No space left" in warning for warning in warnings] == [True]
 
 

@@ -1,27 +1,18 @@
 """Writes lines of metrics as TensorBoard's event files."""
 
-import math
 import time
 from contextlib import suppress
-from numbers import Real
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from distnet.errors import Refused
 from distnet.extras import needing
 from distnet.runs.folder import Line
 from distnet.runs.logs import logger
+from distnet.runs.trackers.tracker import Tracker, scalars_in
 
 
-def tensorboard_library() -> ModuleType:
-    """tensorboardX, or `Refused` with the command that installs it."""
-    with needing("tensorboard", "train.tensorboard"):
-        import tensorboardX.proto.event_pb2
-    return tensorboardX
-
-
-class TensorBoard:
+class TensorBoard(Tracker):
     """Takes the lines of a job that starts with ``first_step`` steps done. Only rank 0 makes one.
 
     What earlier jobs wrote of later steps is purged. The events are only a view of the metrics, so
@@ -29,14 +20,15 @@ class TensorBoard:
     """
 
     def __init__(self, folder: Path, first_step: int) -> None:
-        library = tensorboard_library()
-        self._event = library.proto.event_pb2.Event
+        with needing("tensorboard", "train.tensorboard"):
+            import tensorboardX.proto.event_pb2
+        self._event = tensorboardX.proto.event_pb2.Event
         # TensorBoard reads a folder's files in the order of their names.
         self._path = folder.absolute() / f"events.out.tfevents.{time.time_ns()}"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             # Its SummaryWriter has a thread that a full disk ends, after which it blocks.
-            self._file = library.RecordWriter(str(self._path))
+            self._file = tensorboardX.RecordWriter(str(self._path))
         except OSError as error:
             raise Refused(
                 f"Cannot write TensorBoard's events to {folder}: {error.strerror}."
@@ -45,16 +37,11 @@ class TensorBoard:
         # Every start but a folder's first purges from its step on, so a fresh run has one too.
         self._write(step=first_step + 1, session_log={"status": "START"})
 
-    def __call__(self, line: Line) -> None:
-        """Write the finite numbers of ``line``, tagged as in ``train/loss`` and ``val/loss``."""
-        values = [
-            {"tag": _tag(name), "simple_value": float(value)}
-            for name, value in line.items()
-            if name != "step" and isinstance(value, Real) and math.isfinite(value)
-        ]
+    def log(self, line: Line) -> None:
+        values = [{"tag": name, "simple_value": x} for name, x in scalars_in(line).items()]
         self._write(step=line["step"], summary={"value": values})
 
-    def close(self) -> None:
+    def end(self, state: str) -> None:
         if self._file is not None:
             with suppress(OSError):
                 self._file.close()
@@ -68,8 +55,4 @@ class TensorBoard:
             self._file.flush()
         except OSError as error:
             logger.warning(f"Cannot write {self._path}: {error.strerror}. TensorBoard ends here.")
-            self.close()
-
-
-def _tag(name: str) -> str:
-    return name.replace("_", "/", 1) if name.startswith("val_") else f"train/{name}"
+            self.end("failed")

@@ -1,0 +1,1 @@
+"""Experiment trackers, which show the metrics of a run: TensorBoard, W&B and MLflow."""
