@@ -5,7 +5,12 @@ import importlib
 import inspect
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+import yaml
+
+MEMBERS = yaml.safe_load(Path(__file__).with_name("members.yaml").read_text("utf-8"))
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
@@ -36,14 +41,14 @@ def entries(module: Any) -> Iterator[str]:
 
 
 def members(kind: type) -> Iterator[str]:
-    """A subclass does not repeat the methods that its base explains."""
-    for name, member in vars(kind).items():
-        if name.startswith("_") or any(hasattr(base, name) for base in kind.__bases__):
-            continue
-        if inspect.isroutine(getattr(kind, name)) or isinstance(member, property):
-            member = getattr(kind, name)
+    """Those that members.yaml lists for the class, in its order."""
+    for name in MEMBERS.get(kind.__name__, []):
+        member = getattr(kind, name, None)
+        if inspect.isroutine(member) or isinstance(member, property):
             summary = prose(member).partition("\n\n```")[0].replace("\n\n", " ")
             yield f"- **{name}**{parameters(member)}{': ' * bool(summary)}{summary}"
+        elif not isinstance(member, kind):
+            yield f"- **{name}**"
 
 
 def place(item: Any) -> tuple[str, int]:

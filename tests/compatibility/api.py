@@ -1,7 +1,6 @@
-"""The public API, as a line for each name and for each public member of a class."""
+"""The public API, as a line for each name and for each member that the manual shows."""
 
 import ast
-import dataclasses
 import importlib
 import inspect
 import re
@@ -10,8 +9,10 @@ from inspect import Parameter
 from pathlib import Path
 
 import distnet as dn
+from docs.generate.api import MEMBERS
 
 ROOTS = "distnet", "distnet.formats.caffe", "distnet.formats.nnabla", "distnet.formats.onnx"
+SETTINGS = "device", "precision", "training", "seed", "step", "placement"
 # Python's protocols are public although they start with an underscore. These are bookkeeping.
 NOT_PROTOCOLS = {"__init__", "__init_subclass__", "__post_init__", "__new__"}
 
@@ -34,20 +35,22 @@ def api_lines():
                 yield from _lines_of_class(place, item)
             else:
                 yield place + (_signature(item) if callable(item) else "")
-    yield from (f"api distnet.using {field.name}" for field in dataclasses.fields(dn.context()))
+    yield from (f"api distnet.using {name}" for name in SETTINGS if hasattr(dn.context(), name))
 
 
 def _lines_of_class(place, kind):
     """What it has from a public base is pinned there."""
     has_constructor = inspect.isfunction(kind.__init__) and not hasattr(kind, "__members__")
     yield place + (_signature(kind.__init__) if has_constructor else "")
+    shown = MEMBERS.get(kind.__name__, [])
     for base in kind.__mro__:
         if base is not kind and _is_public(base):
             yield f"{place} is a {base.__name__}"
         elif base.__module__.startswith("distnet"):
-            yield from (f"{place}.{name}" for name in _attributes(base) if name[0] != "_")
+            yield from (f"{place}.{name}" for name in _attributes(base) if name in shown)
             for name in vars(base):
-                if _is_public_method(name, method := getattr(kind, name, None)):
+                method = getattr(kind, name, None)
+                if _is_our_method(method) and (name in shown or _is_protocol(name)):
                     yield f"{place}.{name}{_signature(method)}"
 
 
@@ -69,12 +72,15 @@ def _is_public(kind):
     )
 
 
-def _is_public_method(name, method):
+def _is_our_method(method):
     """Which methods a dataclass or an enumeration generates depends on Python's version."""
     if not (inspect.isfunction(method) or inspect.ismethod(method)):
         return False
-    is_ours = Path(inspect.getfile(inspect.unwrap(method))).is_relative_to(dn.__path__[0])
-    return is_ours and (name[0] != "_" or (name.endswith("__") and name not in NOT_PROTOCOLS))
+    return Path(inspect.getfile(inspect.unwrap(method))).is_relative_to(dn.__path__[0])
+
+
+def _is_protocol(name):
+    return name.startswith("__") and name.endswith("__") and name not in NOT_PROTOCOLS
 
 
 def _signature(function):

@@ -6,6 +6,7 @@ from distnet import functions as F
 from distnet import nn
 from distnet.cli import app
 from distnet.optim import SCHEDULES
+from docs.generate.api import MEMBERS
 from tests.compatibility import pins
 from tests.compatibility.api import api_lines
 from tests.compatibility.calls import still_takes
@@ -48,6 +49,12 @@ def test_nothing_that_is_pinned_has_broken():
 )
 def test_a_break_fails_and_an_addition_passes(old, new, holds):
     assert pins.broken({old}, {new, "another"}) == ([] if holds else [old])
+
+
+def test_the_members_that_are_pinned_are_those_that_the_manual_lists():
+    names = (line.partition("(")[0].split(".") for line in api_lines() if " is a " not in line)
+    found = {(x[-2], x[-1]) for x in names if len(x) > 2 and x[-2][0].isupper() and x[-1][0] != "_"}
+    assert found == {(kind, name) for kind, members in MEMBERS.items() for name in members}
 
 
 def test_every_pinned_signature_can_be_compared_with_a_later_one():
