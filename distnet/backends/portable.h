@@ -11,6 +11,15 @@
 #define dn_sum(a, b) ((a) + (b))
 #define dn_relu(x) ((x) < 0 ? 0 : (x))
 
+// GELU's tanh form is x times the sigmoid of a cubic. The prelude defines RECIPROCAL and GATE_EXP,
+// and CONSTANT, which gives a number the type of x.
+#define GATE_LINEAR(x) CONSTANT(x, 1.5957691216057308)
+#define GATE_CUBIC(x) CONSTANT(x, 0.07135481627260025)
+#define GATE(x) RECIPROCAL(1 + GATE_EXP(-(x) * (GATE_LINEAR(x) + GATE_CUBIC(x) * (x) * (x))))
+#define dn_gelu_tanh(x) ((x) * GATE(x))
+#define dn_gelu_tanh_slope(x) \
+    (GATE(x) * (1 + (x) * (1 - GATE(x)) * (GATE_LINEAR(x) + 3 * GATE_CUBIC(x) * (x) * (x))))
+
 INLINE float from_bfloat16(uint16_t bits) { return float_of((uint32_t)bits << 16); }
 
 INLINE uint16_t to_bfloat16(float value) {

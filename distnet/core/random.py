@@ -41,9 +41,28 @@ def uniform(shape: Shape, per_sample: bool = True) -> Tensor:
 
 def uniform_like(x: Tensor) -> Tensor:
     """As `uniform`, for each element of ``x``, whose samples may be along any axis or absent."""
-    placement = context().placement
-    layout = layout_of(x.node, placement.count) if placement else _layout_of_new(x.shape, True)
-    return _fractions(_bits(x.shape, layout))
+    return _fractions(_bits(x.shape, _layout_of(x)))
+
+
+def row_numbers(x: Tensor) -> tuple[Node, int]:
+    """The place of each row of ``x`` among those of all ranks, and how many those are.
+
+    A row is a place along the first axis, of which a sample may have several.
+    """
+    layout, rows = _layout_of(x), len(x)
+    numbers, samples = _sample_numbers(rows, layout)
+    if not layout.outer or rows % (layout.outer * numbers.size):
+        return Iota(rows)(), rows
+    inner = rows // (layout.outer * numbers.size)
+    outer = reshape(Iota(layout.outer)(), (layout.outer, 1, 1))
+    places = (outer * samples + reshape(numbers, (numbers.size, 1))) * inner + Iota(inner)()
+    return reshape(places, (rows,)), layout.outer * samples * inner
+
+
+def next_key() -> Node:
+    """An int32 that differs from draw to draw and from step to step, but not among ranks."""
+    loop = _loop.get()
+    return loop.next_key() if loop else _next_key()
 
 
 def integers(shape: Shape, high: int, per_sample: bool = True) -> Tensor:
@@ -173,6 +192,21 @@ def _next_key() -> Node:
     return key.storage.node() if trace.known is not None else key.node
 
 
+def _layout_of(x: Tensor) -> Layout:
+    placement = context().placement
+    return layout_of(x.node, placement.count) if placement else _layout_of_new(x.shape, True)
+
+
+def _sample_numbers(rows: int, layout: Layout) -> tuple[Node, int]:
+    """The places of this rank's samples in the global batch, and that batch's size."""
+    placement, offset = context().placement, context().offset
+    if placement is None or layout.is_gathered:
+        samples = placement.batch_size if placement else rows
+        return Iota(samples)(), samples
+    numbers = Iota(placement.count)() + placement.first
+    return numbers if offset is None else numbers + offset.node, placement.batch_size
+
+
 def _layout_of_new(shape: Shape, per_sample: bool) -> Layout:
     placement = context().placement
     if not per_sample or not shape or not math.prod(shape):
@@ -181,18 +215,11 @@ def _layout_of_new(shape: Shape, per_sample: bool) -> Layout:
 
 
 def _bits(shape: Shape, layout: Layout) -> Node:
-    settings, size, loop = context(), math.prod(shape), _loop.get()
-    key = loop.next_key() if loop else _next_key()
+    size, key = math.prod(shape), next_key()
     if not layout.outer or not size:
         return reshape(apply("hash", key, Iota(size)()), shape)
 
-    placement = settings.placement
-    if placement is None or layout.is_gathered:
-        numbers = Iota(placement.batch_size if placement else shape[0])()
-    else:
-        numbers = Iota(placement.count)() + placement.first
-        if settings.offset is not None:
-            numbers = numbers + settings.offset.node
+    numbers, _ = _sample_numbers(shape[0], layout)
     keys = reshape(apply("hash", key, numbers), (1, numbers.size, 1))
     places = reshape(
         Iota(size // numbers.size)(), (layout.outer, 1, size // keys.size // layout.outer)

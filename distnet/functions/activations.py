@@ -1,5 +1,7 @@
 """Nonlinearities. A float keeps its type, whatever type is used on the way."""
 
+from typing import Literal
+
 from distnet.core.tensor import Tensor, apply
 from distnet.functions.elementwise import exp, log, stop_gradient, where
 from distnet.functions.precision import narrowed, widened
@@ -72,9 +74,15 @@ def softplus(x: Tensor) -> Tensor:
     return narrowed(relu(wide) + apply("log1p", exp(where(wide > 0, -wide, wide))), x)
 
 
-def gelu(x: Tensor) -> Tensor:
-    """``x * Phi(x)``, where ``Phi`` is the standard normal distribution function."""
-    return apply("gelu", x)
+def gelu(x: Tensor, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    """``x * Phi(x)``, where ``Phi`` is the standard normal distribution function.
+
+    With ``approximate="tanh"``, which GPT-2 uses, ``Phi(x)`` is replaced by
+    ``(1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2``.
+    """
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}.")
+    return apply("gelu" if approximate == "none" else "gelu_tanh", x)
 
 
 def tanh(x: Tensor) -> Tensor:

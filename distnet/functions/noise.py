@@ -49,8 +49,12 @@ def dropout(x: Tensor, rate: float = 0.5) -> Tensor:
     A sample's mask does not depend on its rank, whichever axis the samples have been moved to.
     A tensor without samples, such as a weight, gets the same mask on all ranks.
     """
-    if not 0 <= rate < 1:
-        raise ValueError(f"A dropout rate is at least 0 and less than 1, not {rate}.")
+    check_dropout_rate(rate)
     if not context().training or rate == 0:
         return x
     return where(random.uniform_like(x) >= rate, x * (1 / (1 - rate)), 0)
+
+
+def check_dropout_rate(rate: float) -> None:
+    if not 0 <= rate < 1:
+        raise ValueError(f"A dropout rate is at least 0 and less than 1, not {rate}.")

@@ -12,6 +12,9 @@ import numpy as np
 from distnet.graph.node import Array, Gradients, Node
 
 ERF_SLOPE = 2 / math.sqrt(math.pi)
+# GELU's tanh form is x * sigmoid(GATE_LINEAR * x + GATE_CUBIC * x**3).
+GATE_LINEAR = 2 * math.sqrt(2 / math.pi)
+GATE_CUBIC = 0.044715 * GATE_LINEAR
 
 
 class Domain(Enum):
@@ -65,6 +68,22 @@ def _gelu_slope(x: Array) -> Array:
 
 def _gelu_curvature(x: Node) -> Node:
     return (2 - x * x) * _call("exp", -0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+def _gate(x: Array) -> Array:
+    return 1 / (1 + np.exp(np.minimum(-x * (GATE_LINEAR + GATE_CUBIC * x * x), 88)))
+
+
+def _gelu_tanh_slope(x: Array) -> Array:
+    gate = _gate(x)
+    return gate + x * gate * (1 - gate) * (GATE_LINEAR + 3 * GATE_CUBIC * x * x)
+
+
+def _gelu_tanh_curvature(x: Node) -> Node:
+    tanh = _call("tanh", 0.5 * x * (GATE_LINEAR + GATE_CUBIC * x * x))
+    steepness = GATE_LINEAR + 3 * GATE_CUBIC * x * x
+    bend = 2 * steepness + x * (6 * GATE_CUBIC * x - tanh * steepness * steepness)
+    return 0.25 * (1 - tanh * tanh) * bend
 
 
 def _hash(key: Array, counter: Array) -> Array:
@@ -191,6 +210,12 @@ SCALARS: dict[str, Scalar] = {
         "gelu", lambda x: x * _normal_cdf(x), lambda x, y: _call("gelu_slope", x), cost=20
     ),
     "gelu_slope": _analytic("gelu_slope", _gelu_slope, lambda x, y: _gelu_curvature(x), cost=22),
+    "gelu_tanh": _analytic(
+        "gelu_tanh", lambda x: x * _gate(x), lambda x, y: _call("gelu_tanh_slope", x), cost=20
+    ),
+    "gelu_tanh_slope": _analytic(
+        "gelu_tanh_slope", _gelu_tanh_slope, lambda x, y: _gelu_tanh_curvature(x), cost=22
+    ),
     "less": _comparison(np.less, "<"),
     "less_equal": _comparison(np.less_equal, "<="),
     "equal": _comparison(np.equal, "=="),

@@ -16,6 +16,8 @@ from distnet.nn.activations import (
     Tanh,
 )
 from distnet.nn.calls import LayerCall, watch_layers
+from distnet.nn.causal import SequenceLayout
+from distnet.nn.kv_cache import KVCache
 from distnet.nn.linear import (
     Conv,
     Conv1d,
@@ -33,7 +35,7 @@ from distnet.nn.normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNo
 from distnet.nn.quantizers import FixedPointQuantize, InqQuantize, Pow2Quantize, QuantizedWeight
 from distnet.nn.recurrent import GRU, LSTM
 from distnet.nn.rewiring import cut, replace
-from distnet.nn.sequences import Embedding, MultiHeadAttention
+from distnet.nn.sequences import Embedding, MultiHeadAttention, merge_heads, split_heads
 from distnet.nn.stateless import (
     AdaptiveAvgPool,
     AdaptiveMaxPool,
@@ -78,6 +80,7 @@ __all__ = [
     "Identity",
     "InqQuantize",
     "InstanceNorm",
+    "KVCache",
     "LayerCall",
     "LayerNorm",
     "LeakyReLU",
@@ -94,6 +97,7 @@ __all__ = [
     "ReLU",
     "ReLU6",
     "Resize",
+    "SequenceLayout",
     "Sequential",
     "SiLU",
     "Sigmoid",
@@ -102,7 +106,12 @@ __all__ = [
     "Whiten",
     "cut",
     "initializers",
+<<<<<<< HEAD
     "lora",
+=======
+    "merge_heads",
+>>>>>>> 98b4841 (Give attention grouped heads, dropout, lengths, documents and windows; add RoPE and GELU's tanh form)
     "replace",
+    "split_heads",
     "watch_layers",
 ]

@@ -1,6 +1,7 @@
 """Nonlinearities as modules, so that they have a name and a place in a `Sequential`."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -65,8 +66,11 @@ class SELU(Module):
 class GELU(Module):
     """`F.gelu`."""
 
+    def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
+        self.approximate = approximate
+
     def __call__(self, x: Tensor) -> Tensor:
-        return F.gelu(x)
+        return F.gelu(x, self.approximate)
 
 
 class SiLU(Module):

@@ -13,6 +13,16 @@ STANDARD_NORMAL = normal()
 QUERIES, KEYS, VALUES = range(3)
 
 
+def split_heads(x: Tensor, size: int) -> Tensor:
+    """``(N, length, heads * size)`` to ``(N, heads, length, size)``, as `F.attention` takes it."""
+    return x.reshape(*x.shape[:2], -1, size).transpose(0, 2, 1, 3)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    """``(N, heads, length, size)`` to ``(N, length, heads * size)``."""
+    return x.transpose(0, 2, 1, 3).reshape(len(x), x.shape[2], -1)
+
+
 class Embedding(Module):
     """`F.embedding`: integers ``(...)`` to ``(..., width)``. ``weight`` is ``(entries, width)``."""
 
@@ -31,27 +41,37 @@ class MultiHeadAttention(Module):
     """`F.attention` between dense layers, for ``(N, length, width)``, with PyTorch's names.
 
     Keys and values come from ``memory``, or else from ``x``. ``mask`` is that of `F.attention`:
-    true where a query may see a key, which is the opposite of PyTorch's module.
+    true where a query may see a key, which is the opposite of PyTorch's module. For padding,
+    ``lengths`` is faster: the number of real keys in each sample.
     """
 
-    def __init__(self, width: int, heads: int, bias: bool = True, causal: bool = False) -> None:
+    def __init__(
+        self, width: int, heads: int, bias: bool = True, causal: bool = False, dropout: float = 0.0
+    ) -> None:
         if min(width, heads) < 1 or width % heads:
             raise ShapeError(f"{heads} heads must divide a width of {width}.")
         self.heads = heads
         self.causal = causal
+        self.dropout = dropout
         self.in_proj_weight = Parameter((3 * width, width), xavier_uniform)
         self.in_proj_bias = Parameter((3 * width,), zeros) if bias else None
         self.out_proj = Linear(width, width, bias, bias_initializer=zeros)
 
     def __call__(
-        self, x: Tensor, memory: Tensor | None = None, mask: Tensor | None = None
+        self,
+        x: Tensor,
+        memory: Tensor | None = None,
+        mask: Tensor | None = None,
+        lengths: Tensor | None = None,
     ) -> Tensor:
         memory = x if memory is None else memory
         # A product each leaves the three in the layout that attention reads, with no copy.
         query = self._projected(x, QUERIES)
         key, value = self._projected(memory, KEYS), self._projected(memory, VALUES)
-        attended = F.attention(query, key, value, mask, self.causal)
-        return self.out_proj(attended.transpose(0, 2, 1, 3).reshape(x.shape))
+        attended = F.attention(
+            query, key, value, mask, self.causal, dropout=self.dropout, lengths=lengths
+        )
+        return self.out_proj(merge_heads(attended))
 
     def _projected(self, x: Tensor, third: int) -> Tensor:
         """``x`` through one third of the first layer, as ``(N, heads, length, size)``."""
@@ -61,5 +81,4 @@ class MultiHeadAttention(Module):
         rows = slice(third * width, (third + 1) * width)
         # The keys' bias adds the same to all scores of a query, which softmax ignores.
         bias = None if self.in_proj_bias is None or third == KEYS else self.in_proj_bias[rows]
-        projected = F.linear(x, self.in_proj_weight[rows], bias)
-        return projected.reshape(*x.shape[:2], self.heads, -1).transpose(0, 2, 1, 3)
+        return split_heads(F.linear(x, self.in_proj_weight[rows], bias), width // self.heads)

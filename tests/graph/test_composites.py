@@ -56,7 +56,9 @@ def test_attention_and_its_gradients_match_pytorch(device, dtype, tolerance, cau
     bias = np.where(random.random((2, 1, 72, 136)) < 0.5 * masked, -np.inf, 0).astype(dtype)
 
     def weighted_sum(operands):
-        result = lift(Attention(0.2, causal), *operands, *[dn.tensor(bias)] * masked)
+        result = lift(
+            Attention(0.2, causal, ("bias",) * masked), *operands, *[dn.tensor(bias)] * masked
+        )
         return (result * weights).sum(), result
 
     (_, result), gradients = dn.jit(dn.value_and_grad(weighted_sum))(operands)

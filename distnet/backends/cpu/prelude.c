@@ -103,5 +103,8 @@ INLINE double normal_cdf_double(double x) { return 0.5 * erfc(-x * 0.70710678118
 #define dn_atan2(a, b) BY_TYPE(a, atan2f, atan2)(a, b)
 #define NORMAL_CDF(x) BY_TYPE(x, normal_cdf_float, normal_cdf_double)(x)
 #define NORMAL_PEAK(x) BY_TYPE(x, 0.39894228f, 0.3989422804014327)
+#define CONSTANT(x, value) BY_TYPE(x, value##f, value)
+#define RECIPROCAL(x) (1 / (x))
+#define GATE_EXP dn_exp
 #define dn_gelu(x) ((x) * NORMAL_CDF(x))
 #define dn_gelu_slope(x) (NORMAL_CDF(x) + (x) * NORMAL_PEAK(x) * dn_exp(-0.5f * (x) * (x)))

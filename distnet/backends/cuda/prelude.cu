@@ -37,19 +37,33 @@ INLINE uint16_t to_float16(float value) {
     return bits;
 }
 
-INLINE double bell(double x) { return exp(-0.5 * x * x); }
-INLINE double normal_cdf(double x) { return normcdf(x); }
+// For activations, the hardware's approximations are good to a few units in the last place.
+INLINE double quick_exp(double x) { return exp(x); }
+INLINE double quick_reciprocal(double x) { return 1 / x; }
 
-INLINE float bell(float x) {
+INLINE float quick_exp(float x) {
     float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(-0.72134752f * x * x));
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(1.44269504f * x));
     return power;
 }
 
+INLINE float quick_reciprocal(float x) {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+    return inverse;
+}
+
+#define CONSTANT(x, value) ((decltype(+(x)))value)
+#define RECIPROCAL quick_reciprocal
+#define GATE_EXP quick_exp
+
+template <typename Float> INLINE Float bell(Float x) { return quick_exp((Float)-0.5 * x * x); }
+
+INLINE double normal_cdf(double x) { return normcdf(x); }
+
 // Formula 7.1.26 of Abramowitz and Stegun, halved. It is within 1e-7 at half the cost of erff.
 INLINE float normal_cdf(float x) {
-    float t;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(t) : "f"(fmaf(0.23164189f, fabsf(x), 1.0f)));
+    const float t = quick_reciprocal(fmaf(0.23164189f, fabsf(x), 1.0f));
     float series = 0.5307027145f;
     series = fmaf(series, t, -0.7265760135f);
     series = fmaf(series, t, 0.7107068705f);

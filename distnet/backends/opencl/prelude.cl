@@ -40,9 +40,13 @@ INLINE double gelu_slope_double(double x) {
 }
 
 #define BY_TYPE(function, x) (sizeof(x) == 8 ? function##_double(x) : function##_float(x))
+#define CONSTANT(x, value) ((__typeof__(x))value)
 #else
+#define CONSTANT(x, value) value##f
 #define BY_TYPE(function, x) function##_float(x)
 #endif
 
+#define RECIPROCAL(x) (1 / (x))
+#define GATE_EXP exp
 #define dn_gelu(x) BY_TYPE(gelu, x)
 #define dn_gelu_slope(x) BY_TYPE(gelu_slope, x)

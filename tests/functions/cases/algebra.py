@@ -72,6 +72,30 @@ def attention(name, sizes, mask=None, smooth=True, causal=False, scale=None):
     )
 
 
+def restricted_attention(name, is_seen, groups=2, **options):
+    """``is_seen`` takes a sample's number, and the places of a query and a key."""
+    places = np.indices((3, 1, 24, 24))
+    mask = torch.tensor(np.vectorize(is_seen)(places[0], places[2], places[3]))
+    return Case(
+        f"attention {name}",
+        lambda *operands: F.attention(*operands, **options),
+        [(3, 4, 24, 16), (3, groups, 24, 16), (3, groups, 24, 16)],
+        lambda *operands: T.scaled_dot_product_attention(*operands, mask, enable_gqa=True),
+    )
+
+
+LENGTHS = np.array([24, 1, 10])
+DOCUMENTS = np.array([[24, 0, 0], [5, 1, 18], [7, 9, 0]])
+DOCUMENT_OF = [[0] * 24, [0] * 5 + [1] + [2] * 18, [0] * 7 + [1] * 9 + [2] * 8]
+POSITIONS = np.array([[0, 1, 2, 0, 1], [7, 8, 9, 10, 11]])
+
+
+def rotated(x):
+    angles = torch.tensor(POSITIONS)[:, None, :, None] * 100 ** -(torch.arange(4.0).double() / 4)
+    turned = torch.complex(*x.double().chunk(2, -1)) * torch.exp(1j * angles)
+    return torch.cat([turned.real, turned.imag], -1).to(x.dtype)
+
+
 def fourier(name, note, shape, axes=1, normalized=False):
     def reference(x):
         transform, norm = getattr(torch.fft, f"{name}n"), "ortho" if normalized else None
@@ -132,6 +156,16 @@ CASES = [
         causal=True,
     ),
     attention("of one", (1, 1, 1, 1, 1, 1)),
+    restricted_attention("with one head of keys", lambda n, i, j: True, groups=1),
+    restricted_attention("with lengths", lambda n, i, j: j < LENGTHS[n], lengths=LENGTHS),
+    restricted_attention("in a window", lambda n, i, j: 0 <= i - j < 5, causal=True, window=5),
+    restricted_attention(
+        "within documents",
+        lambda n, i, j: j <= i and DOCUMENT_OF[n][i] == DOCUMENT_OF[n][j],
+        causal=True,
+        documents=DOCUMENTS,
+    ),
+    Case("rotary", lambda x: F.rotary(x, POSITIONS, 100), [(2, 3, 5, 8)], rotated),
     fourier("fft", "of an odd length", (3, 7)),
     fourier("fft", "of one", (3, 1)),
     fourier("fft", "of a long signal", (2, 96)),

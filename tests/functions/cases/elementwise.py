@@ -146,6 +146,12 @@ CASES = [
     Case("prelu by channel", F.prelu, [IMAGES, (3,)], channels_first(T.prelu)),
     Case("prelu with one slope", F.prelu, [M, (1,)], T.prelu),
     Case("gelu", F.gelu, [given(-30, *np.linspace(-5, 5, 41), 30)], T.gelu),
+    Case(
+        "gelu by tanh",
+        lambda x: F.gelu(x, "tanh"),
+        [given(-30, *np.linspace(-5, 5, 41), 30)],
+        lambda x: T.gelu(x, approximate="tanh"),
+    ),
     Case("softmax", F.softmax, [M], lambda x: x.softmax(-1)),
     Case(
         "softmax of large values",

@@ -66,7 +66,7 @@ def write_matmul(graph: Builder, node: Node, op: Matmul) -> Value:
 
 
 def write_attention(graph: Builder, node: Node, op: Attention) -> Value | Node:
-    if len(node.inputs) > 3:
+    if op.optional or op.window or node.inputs[0].shape[1] != node.inputs[1].shape[1]:
         # A mask may hide all keys from a query, for which ONNX's Softmax would give NaN.
         return op.expand(*node.inputs)
     query, key, value = node.inputs

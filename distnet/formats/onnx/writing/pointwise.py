@@ -12,6 +12,7 @@ from distnet.graph.generators import Constant
 from distnet.graph.movement import Broadcast
 from distnet.graph.node import Node
 from distnet.graph.pointwise import Cast, Map, apply, where
+from distnet.graph.scalars import GATE_LINEAR
 
 SAME_NAME = "abs acos acosh add asin asinh atan atanh cos cosh equal erf exp floor less log relu"
 SAME_NAME += " sin sinh sqrt tan tanh where"
@@ -44,6 +45,7 @@ FORMULAS: dict[str, Callable[..., Node]] = {
     "floor_divide": lambda a, b: Map("divide")(a - a % b, b),
     # Runtimes recognise this form.
     "gelu": lambda x: x * (apply("erf", x / math.sqrt(2)) + 1) * 0.5,
+    "gelu_tanh": lambda x: x * (apply("tanh", (x + x**3 * 0.044715) * GATE_LINEAR / 2) + 1) * 0.5,
     "log1p": lambda x: apply("log", x + 1),
     "log2": lambda x: apply("log", x) / math.log(2),
     "multiply_add": lambda a, b, c: a * b + c,
