@@ -106,11 +106,8 @@ __all__ = [
     "Whiten",
     "cut",
     "initializers",
-<<<<<<< HEAD
     "lora",
-=======
     "merge_heads",
->>>>>>> 98b4841 (Give attention grouped heads, dropout, lengths, documents and windows; add RoPE and GELU's tanh form)
     "replace",
     "split_heads",
     "watch_layers",
