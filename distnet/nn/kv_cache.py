@@ -17,6 +17,11 @@ class KVCache:
         """How many tokens it holds. The caller moves it on after each call of the model."""
         self._layers: list[list[Variable]] = []
 
+    @property
+    def is_used(self) -> bool:
+        """Whether any layer has stored keys and values in it."""
+        return bool(self._layers)
+
     def store(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Put ``(N, heads, L, size)`` after the tokens so far, and give all keys and values."""
         if layer == len(self._layers):
