@@ -1,33 +1,39 @@
 """Opening a trained model, from a run or from any file that holds one."""
 
+from __future__ import annotations
+
 import atexit
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from distnet.checkpoint.model_fingerprint import Fingerprint, fingerprint, has_changed
 from distnet.checkpoint.normalization import match_input_type
+from distnet.checkpoint.origin import checked_base, needs_base, recorded_repository
 from distnet.checkpoint.pretrained import choose_model, find_weights, model_in
-from distnet.checkpoint.rebuilding import rebuild
+from distnet.checkpoint.rebuilding import place_of_base, rebuild, rebuild_from_repository
 from distnet.comm.discovery import announced_rank
 from distnet.data.description import VERSION, Description
 from distnet.errors import Refused
 from distnet.formats import hub, networks
 from distnet.formats.imported import ImportedModel
 from distnet.formats.pickles import refuse_pickle
-from distnet.formats.weights import read_weights, stored_description
+from distnet.formats.weights import read_some_weights, read_weights, stored_description
 from distnet.graph.node import Shape
-from distnet.nn import Module
+from distnet.nn import Module, lora
 from distnet.runs.folder import RunFolder, parse_object
 from distnet.runs.logs import tell
 from distnet.runs.storage.copies import name_in
 from distnet.runs.storage.object_store import ObjectStore
 from distnet.runs.storage.scratch import Scratch
 from distnet.urls import FILE_URL, is_url
+
+if TYPE_CHECKING:
+    from distnet.huggingface.repository import Repository
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,10 @@ class Saved:
     """What the model computed when it was trained."""
     task: str | None = None
     """The name of the user's own task, if it was trained for one."""
+    origin: Repository | None = None
+    """The repository in transformers' layout that it has come from."""
+    has_base: bool = False
+    """Whether its weights are those of ``origin``, with LoRA's adapters beside them."""
 
 
 def open_model(
@@ -60,7 +70,8 @@ def open_model(
     A run gives its final model, or its best with ``best`` or if it has not finished. The weights
     go into ``model`` if that is given. ``factory``, which commands take as ``--model``, is a
     ``net.py:make_model`` or a network's file to use in place of the one that the run names.
-    Without either, a model whose file now computes something else is refused.
+    Without either, a model whose file now computes something else is refused. For a run that has
+    adapted a repository with LoRA, ``factory`` is the present place of that base.
     """
     local = source.removeprefix(FILE_URL)
     path = Path(local).expanduser()
@@ -69,7 +80,7 @@ def open_model(
         raise Refused(f"{source} is a URL. Download the network, with the files that it needs.")
     if is_url(local) and not name_in(local).lower().endswith(".safetensors"):
         return _open_run(_copy_of_run(local, best), source, best, model, factory)
-    if path.is_dir() and not hub.copied_repository(path):
+    if path.is_dir() and _is_run(path):
         return _open_run(RunFolder(path), source, best, model, factory)
     if best:
         raise Refused(f"{source} is one model. Only a run's folder has a best one.")
@@ -85,10 +96,21 @@ def open_model(
             f"{source} {problem}. A model is a run's folder, hf:REPO, or a file that ends in "
             f"{', '.join(['.safetensors', *networks.READERS])}."
         )
+    if hub.is_hub(source) or path.is_dir():
+        from distnet.huggingface.repository import Repository
+
+        if repository := Repository.open(source if hub.is_hub(source) else str(path.resolve())):
+            return _open_pretrained(repository, source, factory if model is None else model)
     found = find_weights(source)
     if found.card:
         return _open_repository(found.path, found.card, source, model)
     return _open_file(found.path, source, None, model, factory)
+
+
+def _is_run(path: Path) -> bool:
+    """Whether a folder is to be read as a run's, and not as a copy of a repository."""
+    is_unfinished = RunFolder(path).config_path.is_file() and not (path / hub.WEIGHTS).is_file()
+    return is_unfinished or not (path / hub.CONFIG).is_file()
 
 
 def _open_run(
@@ -139,15 +161,29 @@ def _open_file(
         raise Refused(f"{name} is damaged: its description cannot be read.") from error
     section, built_from = stored.get("model"), None
     is_chosen = model is not None or factory is not None
-    if model is None:
+    origin, has_base = recorded_repository(stored, name), needs_base(stored)
+    if origin and (has_base or not is_chosen):
+        if model is not None:
+            raise Refused(f"{name} holds only LoRA's adapters, so it builds its own model.")
+        if has_base:
+            place = place_of_base(origin.source, name, config_path, factory)
+            origin = checked_base(origin, place, stored["origin"]["base"], name)
+        classes = description.classes
+        model, section = rebuild_from_repository(
+            section, origin, shape, classes, name, is_base=has_base
+        )
+    elif model is None:
         model, section = rebuild(section, shape, description.classes, name, config_path, factory)
         built_from = section["name"]
-    read_weights(model, path, shape, name=name, new_head=False)
+    if has_base:
+        read_some_weights(lora.trained_variables(model), path, name)
+    else:
+        read_weights(model, path, shape, name=name, new_head=False)
     match_input_type(model, description)
     now = fingerprint(model, shape, built_from, ["evaluation"]) if as_trained else {}
     if has_changed(as_trained, now, "evaluation"):
         _report_change(name, built_from or "The model", is_chosen)
-    recorded = section, trained_on, as_trained, stored.get("task")
+    recorded = section, trained_on, as_trained, stored.get("task"), origin, has_base
     return Saved(model, shape, description, name, config_path, *recorded)
 
 
@@ -159,6 +195,23 @@ def _report_change(name: str, built_from: str, is_chosen: bool) -> None:
             f"with --model. To use the weights in the changed model, add --model {built_from}."
         )
     tell(f"{problem} It is used, since you have named it.", announced_rank())
+
+
+def _open_pretrained(repository: Repository, name: str, chosen: Module | str | None) -> Saved:
+    from distnet.huggingface.inputs import description_of
+
+    if chosen is not None:
+        raise Refused(f"{name} describes its own model, so no other can be given for it.")
+    description = description_of(repository)
+    shape, classes = description.shape, description.classes
+    model, section = rebuild_from_repository(
+        {"name": name}, repository, shape, classes, name, is_base=True
+    )
+    if repository.new_layers(model) or classes < 2:
+        raise Refused(
+            f"{name} has no head that tells classes apart. Train one, with this as model.name."
+        )
+    return Saved(model, shape, description, name, section=section, origin=repository)
 
 
 def _open_repository(path: Path, card: hub.Card, name: str, model: Module | None) -> Saved:

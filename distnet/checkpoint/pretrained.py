@@ -1,18 +1,21 @@
 """Starting a model from weights that exist already, wherever they are."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from distnet.checkpoint.origin import needs_base, record_of
 from distnet.config.model_section import Model
 from distnet.data.samples import Samples
 from distnet.errors import Refused
 from distnet.formats import hub
 from distnet.formats.imported import ImportedModel
 from distnet.formats.pickles import refuse_pickle
-from distnet.formats.weights import read_weights, write_weights
+from distnet.formats.weights import read_weights, stored_description, write_weights
+from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape
-from distnet.nn import Module
+from distnet.nn import Module, lora
 from distnet.runs.folder import RunFolder, read_object
 from distnet.runs.storage.copies import local_copy, name_in
 from distnet.urls import FILE_URL, is_url
@@ -41,10 +44,48 @@ class Found:
 
 
 def start_from(model: Module, section: Model, shape: Shape | None = None) -> Pretrained:
-    """Load ``model.weights``, if the section has any. Give ``shape``, as for `load_weights`."""
-    if section.weights is None:
-        return Pretrained()
-    return load_weights(model, section.weights, shape=shape)
+    """Load ``model.weights``, if the section has any. Give ``shape``, as for `load_weights`.
+
+    The result also tells of a repository that the model has been built from.
+    """
+    loaded = load_weights(model, section.weights, shape=shape) if section.weights else Pretrained()
+    if (repository := section.origin) is None:
+        return loaded
+    notes = list(loaded.notes)
+    if not section.weights and (new := repository.new_layers(model)):
+        notes.append(
+            f"{section.name} has no head for these classes, so {' and '.join(new)} "
+            f"{'starts' if len(new) == 1 else 'start'} from random weights."
+        )
+    if (statistics := repository.pixel_statistics()) is None:
+        return replace(loaded, notes=notes)
+    sides = vars(model)["config"].sides
+    if shape and shape[:2] != sides:
+        notes.append(
+            f"The model resizes images of {shape[0]}×{shape[1]} to its own {sides[0]}×{sides[1]}."
+        )
+    mean, std = (tuple((x / hub.WHITE).tolist()) for x in statistics)
+    return Pretrained(notes, mean, std)
+
+
+def with_lora(model: Module, section: Model, precision: DType) -> None:
+    """Add the adapters of ``model.lora``, if the section has that. Load the weights first.
+
+    The frozen weights are then held in ``precision``. Bad targets raise ``ValueError``.
+    """
+    if (asked := section.lora) is not None:
+        held_as = None if precision is DType.float32 else precision
+        lora.add_lora(model, asked.rank, asked.alpha, asked.dropout, asked.targets, held_as)
+
+
+def stored_origin(section: Model | None, model: Module) -> dict[str, Any]:
+    """What a saved model's description holds of the repository that the section names, if any.
+
+    A model with adapters records its base, and its file holds only `nn.lora.trained_variables`.
+    """
+    if section is None or section.origin is None:
+        return {}
+    return record_of(section.origin, is_base=bool(lora.adapters(model)))
 
 
 def match_colours(model: Module, inputs: Samples, shape: Shape) -> list[str]:
@@ -82,6 +123,11 @@ def load_weights(
         from distnet.formats import caffe
 
         return Pretrained(list(caffe.load_weights(model, found.path)))
+    if needs_base(stored_description(found.path, source)):
+        raise Refused(
+            f"{source} holds only LoRA's adapters. Merge them with distnet convert --transformers, "
+            "and give that folder as model.name."
+        )
     notes = [*found.notes, *read_weights(model, found.path, shape, name=source, new_head=True)]
     stated = found.card.pretrained_cfg if found.card else None
     return Pretrained(notes, stated.mean, stated.std) if stated else Pretrained(notes)

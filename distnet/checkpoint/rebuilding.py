@@ -1,18 +1,29 @@
 """Building a saved model again, without letting its file choose code to run or files to read."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from distnet.checkpoint.pretrained import with_lora
 from distnet.comm.discovery import announced_rank
 from distnet.config.loading import read_file
-from distnet.config.model_section import file_of, read_model
+from distnet.config.model_section import Model, file_of, read_model
+from distnet.config.names import find
 from distnet.config.origins import Origin, Origins
 from distnet.config.validation import Validator
 from distnet.errors import Refused
+from distnet.formats.hub import is_hub
+from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape
 from distnet.nn import Module
 from distnet.runs.logs import tell
+
+if TYPE_CHECKING:
+    from distnet.huggingface.repository import Repository
 
 
 def rebuild(
@@ -35,29 +46,75 @@ def rebuild(
             f"{source} does not name its model, which was given from Python. Name a function that "
             "makes it, as in --model net.py:make_model."
         )
-    stored = dict(section) if isinstance(section, Mapping) else {}
-    options = {key: value for key, value in stored.items() if key not in ("weights", "freeze")}
-    folder = Path.cwd()
+    options, folder = _options(section), Path.cwd()
     if factory is not None:
         options["name"] = factory
     elif file_of(str(options["name"])):
         options["name"] = _named_by_config(str(options["name"]), source, config_path)
         folder = config_path.parent if config_path else folder
+    elif not find(options["name"], MODELS) and _is_place(str(options["name"])):
+        raise Refused(f"{source} is damaged: it does not describe its model, {options['name']}.")
     read = read_model(Validator(Origins(Origin(source, folder)), {}), options, MODELS)
+    return _built(read, shape, classes, source)
+
+
+def rebuild_from_repository(
+    section: Any, repository: Repository, shape: Shape, classes: int, source: str, *, is_base: bool
+) -> tuple[Module, dict[str, Any]]:
+    """`rebuild` for a model that started from ``repository``, whose weights only a base reads."""
+
+    def without_weights(shape: Shape, classes: int, *, dropout: float | None) -> Module:
+        return repository.with_dropout(dropout).settings.build(classes)
+
+    validator = Validator(Origins(Origin(source, Path.cwd())), {})
+    read = read_model(validator, _options(section), {}, repository)
+    return _built(
+        read if is_base else replace(read, factory=without_weights), shape, classes, source
+    )
+
+
+def place_of_base(stored: str, source: str, config_path: Path | None, given: str | None) -> str:
+    """Where LoRA's base is. A folder has to be ``given``, or be named by the run's config."""
+    name = given or _name_in(config_path) or (stored if is_hub(stored) else None)
+    if name is None:
+        raise Refused(
+            f"{source} adapts the weights in {stored}, and distnet opens no folder that only a "
+            f"model's file names. Give the run's folder, or add --model {stored}."
+        )
+    folder = config_path.parent if config_path and not given else Path.cwd()
+    return name if is_hub(name) else str((folder / Path(name).expanduser()).resolve())
+
+
+def _options(section: Any) -> dict[str, Any]:
+    stored = dict(section) if isinstance(section, Mapping) else {}
+    return {key: value for key, value in stored.items() if key not in ("weights", "freeze")}
+
+
+def _is_place(name: str) -> bool:
+    return is_hub(name) or os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112
+
+
+def _built(read: Model, shape: Shape, classes: int, source: str) -> tuple[Module, dict[str, Any]]:
     try:
         model = read.build(shape, classes)
+        if not isinstance(model, Module):
+            raise Refused(f"{read.name} should give an nn.Module, not {type(model).__name__}.")
+        with_lora(model, read, DType.float32)
     except ValueError as error:
         raise Refused(f"{source}: {error}") from error
-    if not isinstance(model, Module):
-        raise Refused(f"{read.name} should give an nn.Module, not {type(model).__name__}.")
     return model, read.as_section()
 
 
-def _named_by_config(stored: str, source: str, config_path: Path | None) -> str:
+def _name_in(config_path: Path | None) -> str | None:
     values = read_file(config_path)[0] if config_path else None
     section = values.get("model") if isinstance(values, Mapping) else None
     name = section.get("name") if isinstance(section, Mapping) else section
-    if config_path is None or not isinstance(name, str):
+    return name if isinstance(name, str) else None
+
+
+def _named_by_config(stored: str, source: str, config_path: Path | None) -> str:
+    name = _name_in(config_path)
+    if config_path is None or name is None:
         raise Refused(
             f"{source} was made by {stored}, and distnet runs or opens nothing that only a model's "
             f"file names. Give the run's folder or, if you trust it, add --model {stored}."

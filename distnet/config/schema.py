@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from distnet.config.components import Factory, parameters_of
 from distnet.config.data_section import FILES, OBJECT, Feeding, factory_of
-from distnet.config.model_section import Model
+from distnet.config.model_section import Lora, Model
 from distnet.config.overrides import DEFAULT_NAMES
 from distnet.config.section import Section
 from distnet.config.sections import Config
@@ -72,9 +72,13 @@ def _model(definitions: Schema) -> Schema:
         "weights": _of_type(str | None, definitions) | {"description": meanings["weights"]},
         "freeze": _of_type(str | list[str] | None, definitions)
         | {"description": meanings["freeze"]},
+        "lora": _of_type(Lora | None, definitions) | {"description": meanings["lora"]},
     }
     endings = "|".join([r"py:\w+", *(suffix.removeprefix(".") for suffix in READERS)])
-    file = TEXT | {"pattern": rf"\.({endings})$", "description": "FILE.py:FACTORY, or a network."}
+    file = TEXT | {
+        "pattern": rf"\.({endings})$|^hf:|/",
+        "description": "FILE.py:FACTORY, a network, hf:REPO, or a folder such as ./tuned.",
+    }
     return _component("model", MODELS, definitions, shared, other_name=file)
 
 

@@ -98,6 +98,11 @@ class Parameter(Variable):
         self._hold(Storage(shape, DType.float32, lambda: np.empty(shape)))
         self.reseed(context().seed, f"parameter {next(self._numbers)}")
 
+    def load_later(self, read: Callable[[], Array]) -> None:
+        """Take the value from ``read`` when it is first needed. No seed changes it any more."""
+        self._initializer = None
+        self.memory.write(read)
+
     def reseed(self, seed: int, name: str) -> None:
         """Let ``seed`` and ``name`` decide the first value, unless it has been read or set."""
         initializer, shape = self._initializer, self.shape

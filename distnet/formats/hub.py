@@ -1,8 +1,10 @@
-"""Models in timm's form on the Hugging Face Hub: their weights, and what their config states."""
+"""Files on the Hugging Face Hub, and what the config of a model in timm's form states."""
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 PREFIX = "hf:"
 WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
 CONFIG = "config.json"
 WHITE = 255
 MAX_CLASSES = 1_000_000
@@ -100,6 +103,37 @@ def copied_repository(folder: Path) -> Repository | None:
     return Repository(folder / WEIGHTS, read_card(folder / CONFIG, str(folder)))
 
 
+def local_folder(source: str, patterns: Sequence[str]) -> Path:
+    """The folder that holds the files of ``hf:REPO[@REVISION]``, or a local folder itself.
+
+    Args:
+        source: A repository or a folder.
+        patterns: The names of the files to download, of which a repository may lack some. Where
+            the Hub cannot be reached and one of them is cached, the cache is taken as complete.
+    """
+    if not is_hub(source):
+        if not (folder := Path(source).expanduser()).is_dir():
+            raise Refused(f"{source} is not a folder.")
+        return folder
+    source = _pinned(source, (CONFIG, *patterns))
+    known = {name: _cached(source, name) for name in patterns}
+    paths = [Path(found) for found in known.values() if isinstance(found, str)]
+    unknown = [name for name, found in known.items() if found is None]
+    if unknown and (not paths or _is_reachable(source)):
+        paths += filter(None, (_file(source, name, False) for name in unknown))
+    if not paths:
+        raise Refused(f"{source} has none of {', '.join(patterns)}.")
+    return paths[0].parent
+
+
+def first_file(source: str, names: Sequence[str], *, refresh: bool = False) -> Path | None:
+    """The first of some files that a repository or a folder has. A cached one comes before all."""
+    if not is_hub(source):
+        return next(filter(Path.is_file, (Path(source) / name for name in names)), None)
+    cached = [name for name in names if isinstance(_cached(source, name), str)]
+    return next(filter(None, (_file(source, name, refresh) for name in cached or names)), None)
+
+
 def read_card(path: Path | None, source: str) -> Card:
     try:
         return Card.model_validate_json(path.read_bytes()) if path else Card()
@@ -109,18 +143,57 @@ def read_card(path: Path | None, source: str) -> Card:
         raise Refused(f"The {CONFIG} of {source} cannot be used: {problem}.") from error
 
 
+def _parts(source: str) -> tuple[str, str | None]:
+    """The repository and the revision."""
+    repository, _, revision = source[len(PREFIX) :].strip().lstrip("/").partition("@")
+    return repository, revision or None
+
+
+def _cached(source: str, name: str) -> object:
+    """A cached file's path as text, None if the cache knows nothing, or a mark for no such file."""
+    with needing("hub", source):
+        from huggingface_hub import errors, try_to_load_from_cache
+
+    repository, revision = _parts(source)
+    try:
+        return try_to_load_from_cache(repository, name, revision=revision)
+    except errors.HFValidationError as error:
+        raise Refused(
+            f"{source} should name a repository, as in hf:timm/resnet18.a1_in1k."
+        ) from error
+
+
+def _pinned(source: str, names: Sequence[str]) -> str:
+    """``source`` at the commit of its cached files, so that later ones come from that too."""
+    for name in names:
+        if isinstance(found := _cached(source, name), str):
+            return f"{PREFIX}{_parts(source)[0]}@{Path(found).parent.name}"
+    return source
+
+
+@functools.cache
+def _is_reachable(source: str) -> bool:
+    """Ask the Hub once, where a download would go on trying for half a minute."""
+    from huggingface_hub import file_exists
+
+    repository, revision = _parts(source)
+    try:
+        file_exists(repository, CONFIG, revision=revision)
+    except Exception:
+        # The errors of the library's HTTP client differ from one version to the next.
+        return False
+    return True
+
+
 def _file(source: str, name: str, refresh: bool) -> Path | None:
     """The cached copy of a file, or None if there is no such file. The library locks its cache."""
-    with needing("hub", source):
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    if (cached := _cached(source, name)) is not None and not refresh:
+        return Path(cached) if isinstance(cached, str) else None
+    from huggingface_hub import errors, hf_hub_download
 
-    repository, _, revision = source[len(PREFIX) :].strip().lstrip("/").partition("@")
+    repository, revision = _parts(source)
     try:
-        cached = try_to_load_from_cache(repository, name, revision=revision or None)
-        if cached is not None and not refresh:
-            # Anything but a path stands for a file that is known not to exist.
-            return Path(cached) if isinstance(cached, str) else None
-        return Path(hf_hub_download(repository, name, revision=revision or None))
+        return Path(hf_hub_download(repository, name, revision=revision))
     except errors.HFValidationError as error:
         raise Refused(
             f"{source} should name a repository, as in hf:timm/resnet18.a1_in1k."

@@ -8,6 +8,7 @@ import numpy as np
 
 from distnet import nn
 from distnet.backends.cpu.memory import require_host_memory
+from distnet.core.variable import Variable
 from distnet.errors import Refused
 from distnet.formats.imported import expected_variables
 from distnet.formats.pytorch import TorchLayout
@@ -32,12 +33,21 @@ def read_weights(
         arrays, notes = layout.to_state(arrays), layout.notes
     if new_head:
         notes += _keep_head(model, arrays, name)
-    if misfits := _misfits(model, arrays):
+    if misfits := _misfits(expected_variables(model, arrays), arrays):
         order = ["Shapes are given with channels last."] if is_torch else []
         raise Refused("\n".join([f"{name} does not fit the model.", *misfits, *order]))
     kept = {key: x.numpy() for key, x in model.variables().items() if key not in arrays}
     model.load_state(arrays | kept)
     return notes
+
+
+def read_some_weights(variables: Mapping[str, Variable], path: Path, name: str) -> None:
+    """Set ``variables`` from a file of distnet's that holds just those, such as LoRA's adapters."""
+    arrays, _ = _read(path, name)
+    if misfits := _misfits(variables, arrays):
+        raise Refused("\n".join([f"{name} does not fit the model.", *misfits]))
+    for key, variable in variables.items():
+        variable.assign(arrays[key])
 
 
 def write_weights(
@@ -103,8 +113,7 @@ def _keep_head(model: nn.Module, arrays: dict[str, Array], source: str) -> list[
     ]
 
 
-def _misfits(model: nn.Module, arrays: Mapping[str, Array]) -> list[str]:
-    variables = expected_variables(model, arrays)
+def _misfits(variables: Mapping[str, Variable], arrays: Mapping[str, Array]) -> list[str]:
     kinds = {
         "Missing from the file": [name for name in variables if name not in arrays],
         "Not in the model": [name for name in arrays if name not in variables],
@@ -114,6 +123,11 @@ def _misfits(model: nn.Module, arrays: Mapping[str, Array]) -> list[str]:
             if name in arrays and arrays[name].shape != variable.shape
         ],
     }
+    return listed(kinds)
+
+
+def listed(kinds: Mapping[str, list[str]]) -> list[str]:
+    """A paragraph for each kind of misfit that has been found, with the first few of them."""
     lines = []
     for kind, found in kinds.items():
         if found:

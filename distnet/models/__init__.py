@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 from distnet.models.airbench import airbench
 from distnet.models.alexnet import alexnet
+from distnet.models.bert import bert
+from distnet.models.gpt2 import gpt2
 from distnet.models.lenet import lenet
+from distnet.models.llama import llama
 from distnet.models.mobilenet import mobilenet_v2
 from distnet.models.plain import convnet, mlp
 from distnet.models.resnet import resnet18, resnet20, resnet34, resnet50, resnet101
@@ -33,15 +36,25 @@ MODELS: dict[str, Callable[..., Module]] = {
     "mobilenet_v2": mobilenet_v2,
     "vit": vit,
     "unet": unet,
+    "gpt2": gpt2,
+    "llama": llama,
+    "bert": bert,
 }
-"""The models that a config can name. `unet` scores each place, and the others each sample."""
+"""The models that a config can name. `unet` scores each place, `gpt2` and `llama` each token, and
+the others each sample."""
+
+IS_CAUSAL = {"gpt2": True, "llama": True, "bert": False}
+"""For each model that reads text, whether it predicts the next token."""
 
 __all__ = [
     "MODELS",
     "airbench",
     "alexnet",
+    "bert",
     "convnet",
+    "gpt2",
     "lenet",
+    "llama",
     "mlp",
     "mobilenet_v2",
     "resnet9",

@@ -16,7 +16,7 @@ from distnet.graph.movement import Transpose
 from distnet.graph.node import ancestors
 from tests.formats.onnx.support import described, expected, in_runtime, operators_in, samples
 
-FACTORIES = {**models.MODELS, "unet": models.unet}
+FACTORIES = {name: x for name, x in models.MODELS.items() if name not in models.IS_CAUSAL}
 SHAPES = {"alexnet": (67, 67, 3)}
 
 
