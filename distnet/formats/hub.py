@@ -143,8 +143,8 @@ def read_card(path: Path | None, source: str) -> Card:
         raise Refused(f"The {CONFIG} of {source} cannot be used: {problem}.") from error
 
 
-def _parts(source: str) -> tuple[str, str | None]:
-    """The repository and the revision."""
+def parts(source: str) -> tuple[str, str | None]:
+    """The repository and the revision of ``hf:REPO[@REVISION]``."""
     repository, _, revision = source[len(PREFIX) :].strip().lstrip("/").partition("@")
     return repository, revision or None
 
@@ -154,7 +154,7 @@ def _cached(source: str, name: str) -> object:
     with needing("hub", source):
         from huggingface_hub import errors, try_to_load_from_cache
 
-    repository, revision = _parts(source)
+    repository, revision = parts(source)
     try:
         return try_to_load_from_cache(repository, name, revision=revision)
     except errors.HFValidationError as error:
@@ -167,7 +167,7 @@ def _pinned(source: str, names: Sequence[str]) -> str:
     """``source`` at the commit of its cached files, so that later ones come from that too."""
     for name in names:
         if isinstance(found := _cached(source, name), str):
-            return f"{PREFIX}{_parts(source)[0]}@{Path(found).parent.name}"
+            return f"{PREFIX}{parts(source)[0]}@{Path(found).parent.name}"
     return source
 
 
@@ -176,7 +176,7 @@ def _is_reachable(source: str) -> bool:
     """Ask the Hub once, where a download would go on trying for half a minute."""
     from huggingface_hub import file_exists
 
-    repository, revision = _parts(source)
+    repository, revision = parts(source)
     try:
         file_exists(repository, CONFIG, revision=revision)
     except Exception:
@@ -191,7 +191,7 @@ def _file(source: str, name: str, refresh: bool) -> Path | None:
         return Path(cached) if isinstance(cached, str) else None
     from huggingface_hub import errors, hf_hub_download
 
-    repository, revision = _parts(source)
+    repository, revision = parts(source)
     try:
         return Path(hf_hub_download(repository, name, revision=revision))
     except errors.HFValidationError as error:

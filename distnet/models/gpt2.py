@@ -1,7 +1,5 @@
 """GPT-2 (Radford et al., 2019), with the names that transformers gives its parameters."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Llama (Touvron et al., 2023), Qwen2 and Mistral, with transformers' names for the parameters."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Annotated

@@ -49,6 +49,8 @@ def _named_in(sections: Mapping[str, Any]) -> list[Place]:
     places: list[Place] = []
     if isinstance(name := model.get("name"), str) and (file := file_of(name)):
         places.append(file)
+    elif isinstance(name, str) and Path(name).is_absolute():
+        places.append(name)
     for section in map(sections.get, ("task", "loss", "data")):
         if isinstance(section, dict) and is_code(code := str(section.get("name"))):
             places.append(code.rpartition(":")[0])
