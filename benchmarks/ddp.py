@@ -18,7 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.harness import DISTNET, WORKLOADS, config_of, environment, parser_for, run, say
-from distnet.backends import allowed_cores
+from distnet.backends.affinity import allowed_cores
 from distnet.config import load_config
 from distnet.launch.mpiexec import local_launcher
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 from benchmarks.harness import parser_for
 from benchmarks.peer import WORKLOADS, Peer
-from distnet.backends import allowed_cores
+from distnet.backends.affinity import allowed_cores
 
 SIDE = 224
 BATCH = 256

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from typing import TYPE_CHECKING, Literal, get_args
 
 from distnet.errors import Refused
@@ -12,13 +11,6 @@ if TYPE_CHECKING:
     from distnet.backends.device import Device, Settings
 
 DeviceName = Literal["auto", "cuda", "opencl", "cpu"]
-
-
-def allowed_cores() -> set[int]:
-    """Those on which this process may run."""
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
 
 
 def open_device(

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from distnet.backends import allowed_cores
-
 # With this many cores a rank has all the reader threads that it starts by default.
 MAX_USEFUL_CORES = 16
 
@@ -21,6 +19,13 @@ BINDING_OPTION = re.compile(r"--?(bind-?to|map-?by|cpu-(set|list)|rankfile|rf$)|
 OPEN_MPI_PARENTS = "mpirun", "mpiexec", "orterun", "orted", "prterun"
 
 _cores_near_gpu: int | None = None
+
+
+def allowed_cores() -> set[int]:
+    """Those on which this process may run."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 def undo_default_binding() -> None:

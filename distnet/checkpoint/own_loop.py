@@ -21,8 +21,8 @@ from distnet.nn import Module
 from distnet.optim import LossScaler, Optimizer
 from distnet.runs.logs import logger
 from distnet.runs.ownership import check_loop_folder
+from distnet.runs.storage.locating import locate
 from distnet.runs.storage.lock import Lock
-from distnet.runs.storage.remote import locate
 from distnet.urls import is_url
 
 MODEL = "model.safetensors"

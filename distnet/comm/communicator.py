@@ -12,7 +12,7 @@ import numpy as np
 from distnet.backends.cpu.memory import array_at
 from distnet.comm.activity import waiting
 from distnet.comm.handshake import Handshakes, Request
-from distnet.comm.lifetime import end_job, signature
+from distnet.comm.job_state import end_job, signature
 from distnet.errors import Failed, Refused
 from distnet.graph.collectives import Collective, Kind, Reduction, Transfer
 from distnet.graph.dtypes import as_dtype

@@ -9,22 +9,15 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, NoReturn
 
-from distnet.backends import allowed_cores
-from distnet.backends.affinity import undo_default_binding
+from distnet.backends.affinity import allowed_cores, undo_default_binding
 from distnet.comm.activity import activity
+from distnet.comm.communicator import Communicator
 from distnet.comm.discovery import ranks_of_this_host, start_mpi
+from distnet.comm.job_state import end_job, signature, this_job
 from distnet.comm.rescue import park_if_a_rank_is_lost
 from distnet.errors import Failed, Refused, Stopped
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
-    from distnet.comm.communicator import Communicator
-    from distnet.comm.watchdog import Watchdog
 
 # How long a rank with a message waits to learn whether all the others have stopped too.
 PATIENCE_SECONDS = 3.0
@@ -32,36 +25,22 @@ POLL_SECONDS = 0.01
 INTERRUPTED = 130
 
 
-@dataclass
-class _Job:
-    timeout: float = 300.0
-    core_sharers: int = 1
-    watchdog: Watchdog | None = None
-    failing: MPI.Intracomm | None = None
-    """A communicator that only failing ranks use, since the others may be inside a collective."""
-
-
-_job = _Job()
-
-
 @functools.cache
 def world() -> Communicator:
     """All ranks of the job. From the first call on, a rank that fails or hangs ends them all."""
-    from distnet.comm.communicator import Communicator
-
     undo_default_binding()
-    if (everyone := start_mpi(_job.timeout)) is None:
+    if (everyone := start_mpi(this_job.timeout)) is None:
         return Communicator(None)
     from mpi4py import MPI
 
     from distnet.comm.watchdog import Watchdog
 
-    _job.failing = everyone.Dup()
+    this_job.failing = everyone.Dup()
     on_this_host = ranks_of_this_host(everyone)
     cores = allowed_cores()
-    _job.core_sharers = sum(bool(cores & theirs) for theirs in on_this_host.allgather(cores))
+    this_job.core_sharers = sum(bool(cores & theirs) for theirs in on_this_host.allgather(cores))
     ranks = Communicator(everyone.Dup(), on_this_host.rank, on_this_host.size)
-    _job.watchdog = Watchdog(everyone.Dup(), _job.timeout)
+    this_job.watchdog = Watchdog(everyone.Dup(), this_job.timeout)
     sys.excepthook = _report_uncaught
     atexit.register(_leave)
     # MPI deletes this attribute first if a script finalizes it by itself.
@@ -91,51 +70,36 @@ def job(timeout: float | None = None) -> Iterator[Communicator]:
 def set_timeout(seconds: float) -> None:
     if not seconds > 0:
         raise ValueError(f"A timeout is a positive number of seconds, not {seconds}.")
-    _job.timeout = seconds
-    if _job.watchdog:
-        _job.watchdog.timeout = seconds
+    this_job.timeout = seconds
+    if this_job.watchdog:
+        this_job.watchdog.timeout = seconds
 
 
 def current_timeout() -> float:
-    return _job.timeout
+    return this_job.timeout
 
 
 def core_sharers() -> int:
     """How many ranks may run on this one's cores. A launcher may have bound each to its own."""
-    return _job.core_sharers
+    return this_job.core_sharers
 
 
 def slowest_rank() -> int | None:
     """On rank 0: a rank for which the others steadily wait, if there is one."""
-    return _job.watchdog.slowest_rank if _job.watchdog else None
-
-
-def signature() -> str:
-    """How a report names this rank."""
-    return _job.watchdog.signature if _job.watchdog else "Rank 0"
-
-
-def end_job(code: int, report: str) -> NoReturn:
-    """End all ranks with the exit code ``code``, and show ``report`` once."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    if _job.watchdog:
-        _job.watchdog.end_job(code, report)
-    print(report, file=sys.stderr)
-    raise SystemExit(code)
+    return this_job.watchdog.slowest_rank if this_job.watchdog else None
 
 
 def _leave() -> None:
     """Ending is a call like any other, so ranks that go on find out that this one has not."""
-    if _job.watchdog is None:
+    if this_job.watchdog is None:
         return
     activity.has_ended = True
     try:
         world().meet(["the end of the program"])
     except Failed as error:
         end_job(1, str(error))
-    _job.watchdog.close()
-    _job.watchdog = None
+    this_job.watchdog.close()
+    this_job.watchdog = None
 
 
 def _report_uncaught(kind: type, error: BaseException, frames: TracebackType | None) -> None:
@@ -158,8 +122,8 @@ def _abort_unless_shared(error: BaseException) -> None:
 
 
 def _all_are_failing() -> bool:
-    assert _job.failing is not None, "a lone rank has no others to ask"
-    arrival = _job.failing.Ibarrier()
+    assert this_job.failing is not None, "a lone rank has no others to ask"
+    arrival = this_job.failing.Ibarrier()
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not arrival.Test():
         if time.monotonic() > deadline:

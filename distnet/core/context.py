@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from distnet.core import devices
 from distnet.core.placement import Placement
 from distnet.graph.dtypes import DType
 
@@ -58,6 +59,11 @@ def context() -> Context:
     return _active.get()
 
 
+def current_device() -> Device:
+    """The device on which compiled functions run, under the settings in force."""
+    return context().device or devices.device()
+
+
 @contextmanager
 def using(**settings: Any) -> Iterator[None]:
     """Change fields of `Context` for the code inside. A precision or device may be a name.
@@ -66,13 +72,9 @@ def using(**settings: Any) -> Iterator[None]:
     ...     logits = model(images)
     """
     if isinstance(settings.get("device"), str):
-        from distnet.core.devices import device
-
-        settings["device"] = device(settings["device"])
+        settings["device"] = devices.device(settings["device"])
     if isinstance(name := settings.get("precision"), str):
         if name == "auto":
-            from distnet.core.devices import current_device
-
             settings["precision"] = (settings.get("device") or current_device()).best_precision
         elif name in PRECISIONS:
             settings["precision"] = PRECISIONS[name]

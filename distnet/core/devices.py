@@ -6,7 +6,6 @@ from distnet import comm
 from distnet.backends import open_device
 from distnet.backends.device import Device, Settings
 from distnet.comm.lifetime import core_sharers
-from distnet.core.context import context
 
 _DEFAULT_SETTINGS = Settings()
 
@@ -19,7 +18,3 @@ def device(
     return open_device(
         name, settings, world.local_rank, world.local_size, share_gpus, core_sharers()
     )
-
-
-def current_device() -> Device:
-    return context().device or device()

@@ -9,8 +9,7 @@ from typing import Any
 
 from distnet.core import trees
 from distnet.core.buckets import sum_over_ranks
-from distnet.core.context import context, using
-from distnet.core.devices import current_device
+from distnet.core.context import context, current_device, using
 from distnet.core.storage import Storage
 from distnet.core.tensor import Tensor, tensor
 from distnet.core.trace import Trace, active_trace, as_one_step

@@ -19,8 +19,7 @@ from distnet.comm.programs import load_program
 from distnet.compiler.plan import Plan
 from distnet.core import deferred, trees
 from distnet.core.checks import Status
-from distnet.core.context import Context, context
-from distnet.core.devices import current_device
+from distnet.core.context import Context, context, current_device
 from distnet.core.sample_axis import mark_as_data
 from distnet.core.storage import Storage, Stored
 from distnet.core.tensor import Tensor, tensor

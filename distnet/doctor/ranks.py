@@ -10,8 +10,7 @@ import numpy as np
 
 import distnet as dn
 from distnet import comm
-from distnet.backends import allowed_cores
-from distnet.backends.affinity import cores_near
+from distnet.backends.affinity import allowed_cores, cores_near
 from distnet.backends.cuda.discovery import bus_id, driver_version, gpu_identity, loaded_nccl
 from distnet.comm.handshake import listed
 from distnet.comm.lifetime import set_timeout

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distnet.comm import Communicator
-from distnet.core.devices import current_device
+from distnet.core.context import current_device
 from distnet.core.jit import jit
 from distnet.core.tensor import Tensor
 from distnet.core.variable import Variable

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -21,7 +20,6 @@ from distnet.formats.imported import ImportedModel
 from distnet.inference import blobs, writers
 from distnet.inference.settings import config_of, predictor_for, window_of
 from distnet.inference.task_outputs import TaskOutputs
-from distnet.runs.folder import strict_json
 from distnet.runs.inputs import inputs_of_model
 from distnet.runs.logs import tell
 from distnet.runs.storage.outputs import check_output
@@ -91,12 +89,8 @@ def predict(
             tell(note, announced_rank())
         batches = Inference(predictor, [inputs]).run()
         predicted = writers.Predicted(inputs, predictor.task, batches, ids)
-        if out is None and form.as_json:
-            print(strict_json(writers.as_records(predicted, top), indent=2))
-        elif out is None:
-            writers.write_rows(predicted, sys.stdout, top)
-        elif suffix == ".csv":
-            writers.write_csv(predicted, out, top)
+        if out is None or suffix == ".csv":
+            writers.write_table(writers.rows_of(predicted, top), out, form.as_json)
         elif suffix in HDF5_SUFFIXES:
             writers.write_hdf5(predicted, out)
         else:
@@ -117,7 +111,7 @@ def _predict_for_task(
         if out and suffix in HDF5_SUFFIXES:
             outputs.write_hdf5(out)
         else:
-            outputs.write_table(out, form.as_json)
+            writers.write_table(outputs.rows(), out, form.as_json)
 
 
 def _check_out(

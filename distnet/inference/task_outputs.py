@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
 import math
-import sys
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from distnet import functions as F
-from distnet.atomic import replacing
 from distnet.checkpoint.loading import Saved
 from distnet.config import Config
 from distnet.core.context import using
@@ -24,14 +19,14 @@ from distnet.core.tensor import Tensor
 from distnet.data.augment import Batch, evaluation_view
 from distnet.data.files import read_inputs_and_ids
 from distnet.data.labelled import normalized
-from distnet.data.python.layout import as_tensor_type
 from distnet.errors import Refused
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array, ShapeError
+from distnet.inference.array_inputs import ArrayInputs
 from distnet.inference.settings import device_and_precision
-from distnet.inference.writers import WRITTEN_BY, inert
+from distnet.inference.writers import hdf5_of_inputs
 from distnet.redaction import redact
-from distnet.runs.folder import strict_json
+from distnet.tasks.task import Task
 from distnet.training.task_setup import task_for
 
 # A table has at most so many columns for one output.
@@ -50,7 +45,11 @@ class TaskOutputs:
         self._size = config.train.micro_batch or config.train.batch_size
         self.ids: Mapping[str, Sequence[str]] = {}
         if "sample" in saved.description.recipe:
-            self.places, chunks = self._arrays(paths)
+            takes_first = type(self._task).predict is Task.predict
+            arrays = ArrayInputs(paths, saved.description.recipe, takes_first)
+            self.places, self.ids = arrays.places, arrays.ids
+            starts = range(0, len(self.places), self._size)
+            chunks: Iterator[Any] = (arrays.batch(slice(x, x + self._size)) for x in starts)
         else:
             self.places, chunks = self._files(paths, options)
         batches = self._run(chunks)
@@ -69,38 +68,21 @@ class TaskOutputs:
         return ["input", *columns, *self.ids]
 
     def rows(self) -> Iterator[list[Any]]:
+        """The header, and a row for each input."""
+        yield self.header()
         each = (row for batch in self._batches for row in zip(*batch.values(), strict=True))
         for number, outputs in enumerate(each):
             cells = [_plain(value) for output in outputs for value in output.ravel().tolist()]
             yield [self.places[number], *cells, *(ids[number] for ids in self.ids.values())]
 
-    def write_table(self, out: Path | None, as_json: bool) -> None:
-        header = self.header()
-        if out is None and as_json:
-            print(strict_json([dict(zip(header, x, strict=True)) for x in self.rows()], indent=2))
-        elif out is None:
-            self._write_rows(sys.stdout)
-        else:
-            with replacing(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-                self._write_rows(file)
-
     def write_hdf5(self, out: Path) -> None:
-        import h5py
-
-        with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
-            file.attrs["written_by"] = WRITTEN_BY
-            file.create_dataset("inputs", data=self.places, dtype=h5py.string_dtype())
-            for column, cells in self.ids.items():
-                file.create_dataset(f"ids/{column}", data=cells, dtype=h5py.string_dtype())
+        """Write a dataset for each output, with a row for each input."""
+        with hdf5_of_inputs(out, self.places, self.ids) as file:
             for number, batch in enumerate(self._batches):
                 for name, values in batch.items():
                     shape, first = (len(self.places), *values.shape[1:]), number * self._size
                     stored = file.require_dataset(name, shape, values.dtype)
                     stored[first : first + len(values)] = values
-
-    def _write_rows(self, file: Any) -> None:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerows(map(inert, row) for row in itertools.chain([self.header()], self.rows()))
 
     def _run(self, chunks: Iterator[Any]) -> Iterator[dict[str, Array]]:
         device, precision = device_and_precision(self._config)
@@ -119,6 +101,10 @@ class TaskOutputs:
             found = self._task.predict(self._saved.model, batch)
         except (KeyError, IndexError) as error:
             raise Refused(f"The task's predict asks for {error}, which the inputs lack.") from error
+        except ValueError as error:
+            if "values to unpack" not in str(error):
+                raise
+            raise Refused(f"The task's predict takes other arrays than these: {error}.") from error
         named = dict(found) if isinstance(found, Mapping) else {"output": found}
         count = len(chunk if isinstance(chunk, Tensor) else next(iter(_values(chunk))))
         if not all(isinstance(x, Tensor) and x.shape[:1] == (count,) for x in named.values()):
@@ -137,47 +123,6 @@ class TaskOutputs:
             for first in rows[:: self._size]
         )
         return [redact(inputs.place(row)) for row in rows], chunks
-
-    def _arrays(self, paths: Sequence[str]) -> tuple[list[str], Iterator[Any]]:
-        recipe = self._saved.description.recipe
-        arrays = _read_arrays(paths)
-        count = len(next(iter(arrays.values())))
-        if recipe["sample"] == "dict" and Path(paths[0]).suffix == ".npy":
-            arrays = {recipe["fields"][0]: arrays[""]}
-        needed = [f"{name}_mask" for name in recipe["ragged"] if name in arrays]
-        if missing := [x for x in needed if x not in arrays and not x.endswith("_mask_mask")]:
-            raise Refused(f"{paths[0]} needs {missing[0]}, which is true where it is not padding.")
-
-        def chunk(rows: slice) -> Any:
-            named = {name: as_tensor_type(values[rows]) for name, values in arrays.items()}
-            if recipe["sample"] == "dict":
-                return named
-            is_lone = recipe["sample"] == "array" and not recipe["ragged"]
-            return next(iter(named.values())) if is_lone else tuple(named.values())
-
-        starts = range(0, count, self._size)
-        places = [f"{paths[0]}[{row}]" for row in range(count)]
-        return places, (chunk(slice(first, first + self._size)) for first in starts)
-
-
-def _read_arrays(paths: Sequence[str]) -> dict[str, Array]:
-    advice = "Give one .npy file with a sample in each row, or an .npz file with such arrays."
-    if len(paths) > 1 or Path(paths[0]).suffix not in (".npy", ".npz"):
-        raise Refused(f"This model was trained on Python samples. {advice}")
-    try:
-        loaded = np.load(paths[0], mmap_mode="r")
-        if isinstance(loaded, np.ndarray):
-            arrays = {"": loaded}
-        else:
-            with closing(loaded):
-                arrays = dict(loaded)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise Refused(f"Cannot read {paths[0]}: {error}") from error
-    lengths = {values.shape[:1] for values in arrays.values()}
-    are_numbers = all(values.dtype.kind in "biuf" for values in arrays.values())
-    if len(lengths) != 1 or lengths & {(), (0,)} or not are_numbers:
-        raise Refused(f"The arrays in {paths[0]} should be numbers, with as many rows. {advice}")
-    return arrays
 
 
 def _values(chunk: Any) -> Any:

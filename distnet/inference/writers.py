@@ -5,9 +5,11 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
@@ -20,6 +22,7 @@ from distnet.data.samples import Samples
 from distnet.errors import Refused
 from distnet.graph.node import Array
 from distnet.redaction import redact
+from distnet.runs.folder import strict_json
 from distnet.runs.storage.copies import name_in
 from distnet.runs.storage.outputs import head_of
 from distnet.tasks import task_type
@@ -29,7 +32,7 @@ from distnet.urls import is_url
 
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
-# Marks a file of an imported network's outputs, whose names may be any.
+# Marks an HDF5 file as an earlier output, whose datasets may have any names.
 WRITTEN_BY = "distnet predict"
 CONTAINERS = ".h5", ".hdf5", ".npz", ".npy"
 
@@ -78,7 +81,7 @@ def header_of(description: Description, ids: Sequence[str]) -> list[str | float]
     return ["input", *(description.class_names if is_number else ["class", "probability"]), *ids]
 
 
-def _rows(predicted: Predicted, top: int | None) -> Iterator[list[str | float]]:
+def rows_of(predicted: Predicted, top: int | None) -> Iterator[list[str | float]]:
     """The header, and a row for each of an input's ``top`` classes, or one with all its numbers."""
     task, names = predicted.task, predicted.description.class_names
     top = top or (1 if task.has_one_class else len(names))
@@ -93,15 +96,19 @@ def _rows(predicted: Predicted, top: int | None) -> Iterator[list[str | float]]:
             yield [place, names[index], float(f"{values[index]:.6g}"), *ids]
 
 
-def as_records(predicted: Predicted, top: int | None) -> list[dict[str | float, str | float]]:
-    header, *rows = _rows(predicted, top)
-    return [dict(zip(header, row, strict=True)) for row in rows]
-
-
-def write_rows(predicted: Predicted, file: TextIO, top: int | None) -> None:
-    table = csv.writer(file, lineterminator="\n")
-    for row in _rows(predicted, top):
-        table.writerow(map(inert, row))
+def write_table(rows: Iterable[Sequence[str | float]], out: Path | None, as_json: bool) -> None:
+    """Write a header and further rows to ``out`` as CSV, or to standard output as CSV or JSON."""
+    if out is None and as_json:
+        header, *others = rows
+        print(strict_json([dict(zip(header, row, strict=True)) for row in others], indent=2))
+        return
+    with ExitStack() as stack:
+        file: TextIO = sys.stdout
+        if out is not None:
+            partial = stack.enter_context(replacing(out))
+            opened = partial.open("w", encoding="utf-8", errors="surrogateescape", newline="")
+            file = stack.enter_context(opened)
+        csv.writer(file, lineterminator="\n").writerows(map(inert, row) for row in rows)
 
 
 def inert(cell: str | float) -> str | float:
@@ -109,12 +116,19 @@ def inert(cell: str | float) -> str | float:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
-def write_csv(predicted: Predicted, out: Path, top: int | None) -> None:
-    with (
-        replacing(out) as partial,
-        partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
-    ):
-        write_rows(predicted, file, top)
+@contextmanager
+def hdf5_of_inputs(
+    out: Path, places: Sequence[str], ids: Mapping[str, Sequence[str]]
+) -> Iterator[Any]:
+    """Give an HDF5 file that lists the inputs, to add results to. It then replaces ``out``."""
+    import h5py
+
+    with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
+        file.attrs["written_by"] = WRITTEN_BY
+        file.create_dataset("inputs", data=[*map(os.fsencode, places)], dtype=h5py.string_dtype())
+        for column, cells in ids.items():
+            file.create_dataset(f"ids/{column}", data=cells, dtype=h5py.string_dtype())
+        yield file
 
 
 def write_hdf5(predicted: Predicted, out: Path) -> None:
@@ -129,7 +143,8 @@ def write_hdf5(predicted: Predicted, out: Path) -> None:
 
     rows = range(len(inputs)) if is_dense else ()
     shapes = {as_in_file(row, np.broadcast_to(0, inputs.shape_of(row))).shape for row in rows}
-    with replacing(out) as partial, h5py.File(partial, "w", locking=False) as file:
+    places = [redact(inputs.place(row)) for row in range(len(inputs))]
+    with hdf5_of_inputs(out, places, predicted.ids) as file:
 
         def store(name: str, row: int, value: Array) -> None:
             if len(shapes) > 1:
@@ -137,11 +152,7 @@ def write_hdf5(predicted: Predicted, out: Path) -> None:
             else:
                 file.require_dataset(name, (len(inputs), *value.shape), value.dtype)[row] = value
 
-        places = [os.fsencode(redact(inputs.place(row))) for row in range(len(inputs))]
-        file.create_dataset("inputs", data=places, dtype=h5py.string_dtype())
         file.create_dataset("class_names", data=description.class_names, dtype=h5py.string_dtype())
-        for column, cells in predicted.ids.items():
-            file.create_dataset(f"ids/{column}", data=cells, dtype=h5py.string_dtype())
         for row, values in predicted.each():
             stored = as_in_file(row, values) if is_dense else values
             store(name, row, stored)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Self
 
 import numpy as np
 
+from distnet.core.optimized import held_by_optimizers
 from distnet.core.tensor import Tensor
 from distnet.core.variable import Parameter, Parameters, Variable
 from distnet.graph.node import Array, ShapeError
@@ -87,6 +89,13 @@ class Module:
         >>> model.freeze("conv1", "bn1", "layer[12]", "*.bias")
         """
         chosen = self._named_by(patterns)
+        if held := held_by_optimizers(chosen):
+            name = next(name for name, variable in self.variables().items() if variable in held)
+            warnings.warn(
+                f"An optimizer that was made before this freeze goes on training {name}. Make a "
+                "new one from model.parameters(), and compile the step again.",
+                stacklevel=2,
+            )
         for module in self.modules().values():
             module._frozen = module._frozen | (chosen & _own_variables(module))
 

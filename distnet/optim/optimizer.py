@@ -6,6 +6,7 @@ from typing import Any
 
 from distnet import functions as F
 from distnet.core.context import context
+from distnet.core.optimized import note_optimizer
 from distnet.core.tensor import Tensor, tensor
 from distnet.core.trace import as_one_step
 from distnet.core.variable import Variable
@@ -45,6 +46,7 @@ class Optimizer:
             raise ValueError("An optimizer needs parameters by name, as model.parameters() gives.")
         check_ranges({"clip_value": clip_value, "clip_norm": clip_norm, "average": average})
         self.parameters = dict(parameters)
+        note_optimizer(self, parameters.values())
         self.clip_value = clip_value
         self.clip_norm = clip_norm
         self.schedule = schedule

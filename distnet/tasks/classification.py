@@ -7,10 +7,10 @@ import numpy as np
 from distnet.comm import Communicator
 from distnet.graph.node import Array
 from distnet.tasks.metrics import Confusion, Ranking, Totals, defined_mean, softmax
-from distnet.tasks.supervised import Supervised
+from distnet.tasks.scoring import ScoredTask
 
 
-class Classification(Supervised):
+class Classification(ScoredTask):
     """Chooses one of several classes for each sample."""
 
     target, noun = "class", "class"

@@ -29,7 +29,6 @@ from distnet.data.reading import Readers
 from distnet.data.samples import BadSample
 from distnet.graph.dtypes import DType
 from distnet.nn import Module
-from distnet.spelling import suggestion
 from distnet.tasks.loss import Loss, terms_of
 
 Scores = dict[str, Any]
@@ -40,6 +39,12 @@ FIRST_STEP = 2**30
 
 class UnknownScore(ValueError):
     """The score that is to choose the best model is none of the task's."""
+
+
+def require_score(name: str, known: Sequence[str], owner: str) -> None:
+    """Raise `UnknownScore` unless ``name`` is among the ``known`` scores, which are ``owner``'s."""
+    if name not in known:
+        raise UnknownScore(f"{name} is no score of {owner}. Use {', '.join(known)}.")
 
 
 @dataclass(frozen=True)
@@ -120,9 +125,7 @@ class MeanEvaluation:
         if self._loader:
             self._plans[self._loader.first_bucket] = self._trace(self._loader.first_bucket)
             names = list(self._means(dict.fromkeys(self._sums, (0.0, 1.0))))
-            if setup.best_by not in names:
-                advice = suggestion(setup.best_by, names)
-                raise UnknownScore(f"{setup.best_by} is no score of this task. {advice}")
+            require_score(setup.best_by, names, "this task")
 
     def load(self) -> None:
         if self._loader:

@@ -7,10 +7,10 @@ import numpy as np
 from distnet.comm import Communicator
 from distnet.graph.node import Array
 from distnet.tasks.metrics import Ranking, Totals, defined_mean, per_class, ratio
-from distnet.tasks.supervised import Supervised
+from distnet.tasks.scoring import ScoredTask
 
 
-class Multilabel(Supervised):
+class Multilabel(ScoredTask):
     """Says of each label whether a sample has it."""
 
     target, noun, can_balance = "multilabel", "label", True

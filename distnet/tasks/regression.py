@@ -9,10 +9,10 @@ from distnet.core.tensor import Tensor, tensor
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Array
 from distnet.tasks.metrics import Totals, defined_mean, ratio
-from distnet.tasks.supervised import Supervised
+from distnet.tasks.scoring import ScoredTask
 
 
-class Regression(Supervised):
+class Regression(ScoredTask):
     """Learns numbers with their training mean at 0 and their standard deviation at 1."""
 
     target, noun, values_name = "number", "number", "numbers"

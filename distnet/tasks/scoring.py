@@ -14,11 +14,24 @@ from distnet.data.labelled import LabelledData
 from distnet.data.samples import ArraySamples
 from distnet.graph.node import Array
 from distnet.spelling import suggestion
-from distnet.tasks.evaluation import EvaluationSetup, Scores, UnknownScore
+from distnet.tasks.evaluation import (
+    Evaluation,
+    EvaluationSetup,
+    Scores,
+    UnknownScore,
+    require_score,
+)
 from distnet.tasks.metrics import Totals
 from distnet.tasks.mistakes import Mistakes
 from distnet.tasks.outputs import Inference, Outputs, Predictor
 from distnet.tasks.supervised import Supervised
+
+
+class ScoredTask(Supervised):
+    """The base of the built-in tasks, which `ScoringEvaluation` evaluates."""
+
+    def evaluation(self, setup: EvaluationSetup) -> Evaluation:
+        return ScoringEvaluation(self, setup)
 
 
 class ScoringEvaluation:
@@ -109,9 +122,7 @@ class ScoringEvaluation:
     def _check_score(self, name: str) -> None:
         task, (score, _, class_name) = self._task, name.partition("/")
         scores = task.per_class if class_name else ("loss", *task.scores, *self._own_names)
-        if score not in (known := [f"val_{name}" for name in scores]):
-            about = f"data whose target is {task.target}"
-            raise UnknownScore(f"{score} is no score of {about}. Use {', '.join(known)}.")
+        require_score(score, [f"val_{x}" for x in scores], f"data whose target is {task.target}")
         if class_name and class_name not in task.description.class_names:
             advice = suggestion(class_name, task.description.class_names)
             raise UnknownScore(f"The data has no class {class_name}. {advice}")

@@ -7,10 +7,10 @@ import numpy as np
 from distnet.comm import Communicator
 from distnet.graph.node import Array
 from distnet.tasks.metrics import Confusion, Totals, defined_mean, softmax
-from distnet.tasks.supervised import Supervised
+from distnet.tasks.scoring import ScoredTask
 
 
-class Segmentation(Supervised):
+class Segmentation(ScoredTask):
     """Gives a mask for each image or volume."""
 
     target, noun, is_dense = "mask", "class", True

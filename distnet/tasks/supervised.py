@@ -14,9 +14,9 @@ from distnet.data.description import Description, Target
 from distnet.formats.imported import ImportedModel
 from distnet.functions.losses import LOSSES, sample_weights
 from distnet.graph.node import Array, Scope, ShapeError, scoped
-from distnet.tasks.evaluation import Evaluation, EvaluationSetup
 from distnet.tasks.loss import Loss, as_loss, terms_of
 from distnet.tasks.metrics import Metrics
+from distnet.tasks.probabilities import final_activation
 from distnet.tasks.task import Task
 from distnet.text import counted
 
@@ -95,6 +95,7 @@ class Supervised(Task, ABC):
 
     def loss(self, model: Any, batch: Batch) -> Loss:
         outputs = self.outputs(model, batch.inputs)
+        self._require_logits(model, outputs)
         with scoped(Scope("loss")):
             loss = self.compare(outputs, batch.labels)
             if not batch.mixed:
@@ -107,11 +108,6 @@ class Supervised(Task, ABC):
                 is_weighted=True,
                 max_weight=loss.max_weight,
             )
-
-    def evaluation(self, setup: EvaluationSetup) -> Evaluation:
-        from distnet.tasks.scoring import ScoringEvaluation
-
-        return ScoringEvaluation(self, setup)
 
     def outputs(self, model: Callable[[Tensor], object], inputs: Tensor) -> Tensor:
         """Run the model, which has to give one score for each class, label or number."""
@@ -144,6 +140,15 @@ class Supervised(Task, ABC):
             weights = sample_weights(labels, **options)
         largest = max(options.get("class_weights") or [1]) or 1
         return Loss(values, weights, is_weighted=True, max_weight=largest)
+
+    def _require_logits(self, model: object, outputs: Tensor) -> None:
+        if not self.criterion.is_builtin or self.values_name != "probabilities":
+            return
+        if not isinstance(model, ImportedModel) and (name := final_activation(outputs.node)):
+            raise ShapeError(
+                f"The model ends in {name}, but the loss takes logits and makes probabilities of "
+                f"them itself. Remove the last {name}: distnet predict still gives probabilities."
+            )
 
     def _advice(self, model: object, inputs: Tensor, has_other_width: bool) -> str:
         advice = " For masks, use a model such as unet." if self.is_dense else ""

@@ -15,8 +15,9 @@ from typing import Any, Literal
 from distnet.checkpoint.store import Store
 from distnet.errors import Refused
 from distnet.runs.folder import RunFolder, read_object
+from distnet.runs.storage.locating import locate
 from distnet.runs.storage.lock import is_locked
-from distnet.runs.storage.remote import Remote, locate
+from distnet.runs.storage.remote import Remote
 from distnet.text import score_text
 
 # Where a file system has no locks, a job that has been silent for this long counts as dead.

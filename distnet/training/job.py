@@ -21,7 +21,7 @@ from distnet.nn import Module
 from distnet.runs.folder import RunFolder
 from distnet.runs.inputs import inputs_of_training
 from distnet.runs.logs import logger, tell
-from distnet.runs.storage.remote import locate
+from distnet.runs.storage.locating import locate
 from distnet.tasks.task import Task
 from distnet.training.callbacks import Callback, Callbacks
 from distnet.training.experiment import Experiment, prepare

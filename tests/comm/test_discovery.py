@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from distnet.backends import allowed_cores
+from distnet.backends.affinity import allowed_cores
 
 OPEN_MPI = ("mpirun.openmpi", "--oversubscribe", "--allow-run-as-root", "--quiet")
 TRAIN = ("train", "digits.yaml", "train.steps=2", "device=cpu", "out=run")

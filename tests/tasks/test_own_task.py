@@ -1,6 +1,7 @@
 """A task or a loss of the user's own gets every command, and its mistakes get a clear message."""
 
 import json
+import time
 from pathlib import Path
 
 import h5py
@@ -226,3 +227,16 @@ def test_a_loop_of_ones_own_saves_several_optimizers(command):
         checkpoints.save_model()
     assert [int(optimizer.steps) for optimizer in optimizers.values()] == [0, 1]
     assert command("status loop").startswith("finished at step 1")
+
+
+def test_the_time_that_the_device_waits_for_samples_is_counted():
+    class Slow(list):
+        def __getitem__(self, index):
+            time.sleep(0.004)
+            return super().__getitem__(index)
+
+    task = type("Own", (dn.Task,), {"loss": lambda _, model, x: model(x).sum(axis=1)})()
+    config = {"train": {"steps": 20, "batch_size": 8}, "data": {"workers": 1}, "out": "run"}
+    overrides = "device=cpu", "train.eval_every=null"
+    result = dn.train(config, overrides, model=nn.Linear(3, 3), data=Slow(SAMPLES), task=task)
+    assert result.summary["seconds_per_rank"][0]["data"] > 5 * 8 * 0.004

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from distnet.backends import allowed_cores
+from distnet.backends.affinity import allowed_cores
 from distnet.backends.arenas import Arenas
 from distnet.backends.cpu.interpreter import InterpretedTarget, interpreted_plan
 from distnet.backends.cpu.memory import HostBuffer, free_bytes

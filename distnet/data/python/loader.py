@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import time
 from collections.abc import Callable, Hashable
 from typing import Any, cast
 
 from distnet import comm
+from distnet.backends.staging import StagingBuffer
 from distnet.core.checks import unchecked
 from distnet.core.placement import Placement
 from distnet.core.sample_axis import mark_as_data
@@ -37,6 +38,8 @@ class PythonLoader(Loader):
         self._workers: Workers | None = None
         self._ahead: tuple[int, list[Sample] | BadSample] | None = None
         self._storages: dict[Hashable, list[Storage]] = {}
+        self._stagings: dict[Bucket, list[StagingBuffer]] = {}
+        self._delivered: list[StagingBuffer] = []
         self._waited_seconds = 0.0
         self.first_bucket = bucket_for([field.shape[0] for field in layout.ragged])
         storages = self._storages_for(self.first_bucket)
@@ -52,22 +55,21 @@ class PythonLoader(Loader):
                 self._samples_of(first_batch)
 
     def deliver(self, number: int) -> Bucket:
-        started, ranks, layout = time.perf_counter(), self._shard.ranks, self._layout
-        samples = self._samples_of(number)
+        samples, layout = self._samples_of(number), self._layout
         lengths = layout.lengths(samples)
-        bucket = bucket_for(ranks.all_reduce(lengths, "max") if lengths else ())
-        arrays = layout.stack(samples, bucket)
-        # A fault that is known a step ahead leaves all ranks the time to save and stop.
-        if number + 1 < self._shard.batches:
-            try:
-                self._samples_of(number + 1)
-            except BadSample as fault:
-                self.fault = fault
-                ranks.ask("stop")
-        if self._shard.device.is_synchronous:
-            self._waited_seconds += time.perf_counter() - started
-        for storage, array in zip(self._storages_for(bucket), arrays, strict=True):
-            storage.write(array)
+        bucket = bucket_for(self._shard.ranks.all_reduce(lengths, "max") if lengths else ())
+        self._waited_seconds += sum(staging.reclaim() for staging in self._delivered)
+        self._delivered = stagings = self._stagings_for(bucket)
+
+        # A staging buffer counts only the part of this work for which the device stands still.
+        @functools.cache
+        def fill() -> None:
+            for staging, array in zip(stagings, layout.stack(samples, bucket), strict=True):
+                staging.array[...] = array
+            self._look_ahead(number + 1)
+
+        for staging in stagings:
+            staging.deliver(fill)
         return bucket
 
     def take(self, number: Tensor, placement: Placement, bucket: Hashable) -> Any:
@@ -91,6 +93,21 @@ class PythonLoader(Loader):
                 for shape, dtype in self._layout.shapes(cast(Bucket, bucket))
             ]
         return self._storages[bucket]
+
+    def _stagings_for(self, bucket: Bucket) -> list[StagingBuffer]:
+        if bucket not in self._stagings:
+            device, storages = self._shard.device, self._storages_for(bucket)
+            self._stagings[bucket] = [device.staging_buffer(x.on(device)) for x in storages]
+        return self._stagings[bucket]
+
+    def _look_ahead(self, number: int) -> None:
+        """A fault that is known a step ahead leaves all ranks the time to save and stop."""
+        try:
+            if number < self._shard.batches:
+                self._samples_of(number)
+        except BadSample as fault:
+            self.fault = fault
+            self._shard.ranks.ask("stop")
 
     def _samples_of(self, number: int) -> list[Sample]:
         if self._ahead is None or self._ahead[0] != number:

@@ -75,6 +75,10 @@ class PythonData(DataModule):
         kind = "array" if layout.structure is None else type(layout.structure).__name__
         recipe = {"version": VERSION, "sample": kind, "fields": [x.name for x in layout.fields]}
         recipe["ragged"] = [field.name for field in layout.ragged]
+        recipe["forms"] = {
+            field.name: {"axes": len(field.shape), "dtype": field.dtype.name}
+            for field in layout.fields
+        }
         mean, std = np.zeros(1, np.float32), np.ones(1, np.float32)
         return Description(self.shape, (), mean, std, recipe=recipe)
 

@@ -1,12 +1,7 @@
-"""A run's folder that is not on this host, and how to tell one from its ``out``."""
+"""A run's folder that is not on this host."""
 
-import os
-import posixpath
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol
-
-from distnet.urls import FILE_URL, is_url
 
 KEEPER_VARIABLE = "DISTNET_KEEPER"
 # Set for each task of a job array, since they all have the same command.
@@ -36,21 +31,3 @@ class Remote(Protocol):
 
     def set_aside(self, patterns: Sequence[str]) -> str | None:
         """Move the files that match ``patterns``, if any, to a new folder, and give its name."""
-
-
-def locate(out: str | os.PathLike[str]) -> Path | Remote:
-    """The folder that ``out`` stands for in this process."""
-    text = os.fspath(out)
-    if subfolder := os.environ.get(SUBFOLDER_VARIABLE):
-        text = posixpath.join(text, subfolder)
-    if text.startswith(FILE_URL):
-        return Path(text.removeprefix(FILE_URL))
-    if is_url(text):
-        from distnet.runs.storage.object_store import ObjectStore
-
-        return ObjectStore(text)
-    if keeper := os.environ.get(KEEPER_VARIABLE):
-        from distnet.runs.storage.folder_server import kept_folder
-
-        return kept_folder(keeper, text)
-    return Path(text)

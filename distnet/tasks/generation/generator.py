@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from distnet.core.context import context, using
-from distnet.core.devices import current_device
+from distnet.core.context import context, current_device, using
 from distnet.data.text.tokenizer import Tokenizer
 from distnet.errors import Refused
 from distnet.nn import Module

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from distnet.runs.inputs import inputs_of_model
 from distnet.runs.ownership import REPORT, is_report
+from distnet.runs.storage.locating import locate
 from distnet.runs.storage.outputs import check_output
-from distnet.runs.storage.remote import locate
 from distnet.tools.pages import check_destination, write_page
 from distnet.tools.report import charts, classes, overview
 from distnet.tools.report.record import read_record

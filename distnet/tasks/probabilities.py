@@ -1,0 +1,27 @@
+"""Recognises, in a model's graph, outputs that have already been through softmax or sigmoid."""
+
+from distnet.graph.movement import Broadcast, Reshape, Transpose
+from distnet.graph.node import Node
+from distnet.graph.pointwise import Cast, Map
+from distnet.graph.reduction import Reduce
+
+
+def final_activation(outputs: Node) -> str | None:
+    """``softmax`` or ``sigmoid``, if ``outputs`` are the result of one."""
+    quotient = _source(outputs)
+    if quotient.op != Map("divide"):
+        return None
+    numerator, denominator = map(_source, quotient.inputs)
+    if numerator.op == Map("exp") and isinstance(denominator.op, Reduce):
+        return "softmax" if _source(denominator.inputs[0]) is numerator else None
+    if denominator.op == Map("add") and numerator.op == Map("where"):
+        decay = numerator.inputs[-1]
+        return "sigmoid" if decay.op == Map("exp") and decay in denominator.inputs else None
+    return None
+
+
+def _source(node: Node) -> Node:
+    """The node whose values ``node`` only moves or converts."""
+    while isinstance(node.op, Cast | Reshape | Transpose | Broadcast):
+        node = node.inputs[0]
+    return node
