@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from annotated_types import Ge, Interval
 from pydantic_core import to_jsonable_python
@@ -30,9 +30,17 @@ from distnet.data import AUGMENTATIONS, SOURCES, Dataset
 from distnet.data.description import VERSION, Description, Target
 from distnet.data.history import History
 from distnet.data.stalls import unless_stalled
+from distnet.data.text.choosing import BUILT_IN
+from distnet.data.text.source import TEXT_SOURCES, TextFiles
+from distnet.data.text.store import is_store
+from distnet.data.text.tokenizer import TOKENIZER_FILES
 from distnet.redaction import redact_values
 from distnet.spelling import nearest
 from distnet.urls import is_url
+
+if TYPE_CHECKING:
+    from distnet.data.text.module import TextData
+    from distnet.data.text.opening import Needs
 
 KEY = ("data",)
 FILES, OBJECT = "files", "object"
@@ -42,6 +50,8 @@ PLACES = "path", "val", "mean", "std"
 # Except under path, a fraction in quotes or a percentage is not a file's name.
 NUMBER = re.compile(r"(-?\d*\.\d+|-?\d+(?=\s*%))\s*(%)?")
 MAX_DEFAULT_WORKERS = 32
+TEXT_KEYS = "length", "tokenizer", "text", "label", "pack"
+TEXT_TASKS = "language_modeling", "chat", "text_classification"
 
 Length = Annotated[int, Ge(1)]
 
@@ -81,6 +91,13 @@ class Data(Component):
     feeding: Feeding = field(default_factory=Feeding)
     arguments: dict[str, Any] = field(default_factory=dict)
     """Those of a function in the user's file that makes the data."""
+    is_for_causal_model: bool = field(default=False, compare=False)
+    """Whether the model predicts tokens, so that a label beside a text means nothing."""
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the samples are tokenized, and so come from `read_text`."""
+        return self.factory in (TextFiles, *TEXT_SOURCES.values())
 
     @property
     def is_python(self) -> bool:
@@ -95,6 +112,53 @@ class Data(Component):
         dataset: Dataset = self.build()
         recipe = {**dataset.description.recipe, "version": history.version}
         return replace(dataset, description=replace(dataset.description, recipe=recipe))
+
+    def read_text(
+        self,
+        *,
+        seed: int = 0,
+        repository: str | None = None,
+        max_length: int | None = None,
+        kind: str | None = None,
+        known: Description | None = None,
+        score_all: bool = False,
+    ) -> "TextData":
+        """Open text, which is tokenized once for all processes that share the cache.
+
+        Args:
+            repository: That of a pretrained model, whose tokenizer is the default.
+            max_length: The most tokens that the model takes.
+            kind: ``text``, ``chat`` or ``classes``. By default, the files decide.
+            known: A saved model's description, with its tokenizer, classes and length.
+            score_all: Make all that the model was not trained on the validation part.
+        """
+        from distnet.data.text.opening import open_text
+
+        needs = replace(
+            self.text_needs(),
+            seed=seed,
+            repository=repository,
+            max_length=max_length,
+            kind=kind,
+            known=known,
+            score_all=score_all,
+        )
+        name = None if self.name == FILES else self.name
+        return unless_stalled(lambda: open_text(self.text_files(), needs, name))
+
+    def text_files(self) -> TextFiles:
+        """The files of text and their keys. A known data set is downloaded if it is missing."""
+        return self.factory(**self.options)
+
+    def text_needs(self) -> "Needs":
+        """What follows for text from the config alone."""
+        from distnet.data.text.opening import Needs
+
+        return Needs(
+            locate=_tokenizer_folder,
+            default_tokenizer="bytes" if self.name == FILES else "characters",
+            is_causal=self.is_for_causal_model,
+        )
 
     def build(self, *positional: Any) -> Dataset:
         """Open the data set. This raises `Failed` if that stalls."""
@@ -150,8 +214,13 @@ def factory_of(data: Any) -> PythonSource | None:
     return None if data is None else PythonSource(lambda: data)
 
 
-def read_data(validator: Validator, section: Any, given: Factory | None = None) -> Data:
-    """A known data set or a path, with its options. A ``given`` factory replaces either."""
+def read_data(
+    validator: Validator, section: Any, given: Factory | None = None, is_text: bool = False
+) -> Data:
+    """A known data set or a path, with its options. A ``given`` factory replaces either.
+
+    With ``is_text``, files are read as text even if no key of the section says so.
+    """
     shared = ["augment", *Feeding.model_fields]
     section = {"name": section} if isinstance(section, str) else section
     options = validator.settings(KEY, section, ["name", *PLACES, *shared], allow_others=True)
@@ -170,7 +239,7 @@ def read_data(validator: Validator, section: Any, given: Factory | None = None) 
         arguments = read_options(validator, KEY, own, make, is_users=True)
         factory = PythonSource(functools.cache(functools.partial(make, **arguments)))
     else:
-        name, factory, options = _source(validator, options)
+        name, factory, options = _source(validator, options, is_text)
     options = read_options(validator, KEY, options, factory, reserved=tuple(shared))
     if entries in (None, False, "none", "None"):
         entries = []
@@ -179,13 +248,36 @@ def read_data(validator: Validator, section: Any, given: Factory | None = None) 
         for index, entry in enumerate(entries if isinstance(entries, list) else [entries])
     )
     checked = validator.validate(KEY, feeding, Feeding)
-    return Data(name, options, factory, augment, checked, arguments)
+    data = Data(name, options, factory, augment, checked, arguments)
+    return _checked_text(validator, data) if data.is_text else data
 
 
-def _source(validator: Validator, options: dict[str, Any]) -> tuple[str, Factory, dict[str, Any]]:
+def _checked_text(validator: Validator, data: Data) -> Data:
+    """Refuse the keys that are for arrays, and make the path of a tokenizer absolute."""
+    for key in [*data.feeding.model_dump(exclude_defaults=True), *["augment"] * bool(data.augment)]:
+        if key not in ("workers", "memory"):
+            validator.origins.refuse((*KEY, key), f"data.{key} does not apply to text.")
+    name = data.options["tokenizer"]
+    if name is None or name in BUILT_IN or name.startswith("hf:"):
+        return data
+    path = validator.origins[(*KEY, "tokenizer")].folder / Path(name).expanduser()
+    return replace(data, options=data.options | {"tokenizer": str(path)})
+
+
+def _tokenizer_folder(source: str) -> Path:
+    from distnet.formats.hub import local_folder
+
+    return local_folder(source, TOKENIZER_FILES)
+
+
+def _source(
+    validator: Validator, options: dict[str, Any], is_text: bool
+) -> tuple[str, Factory, dict[str, Any]]:
     if options.get("path") is not None:
         if options.pop("name", None) is not None:
             validator.origins.refuse((*KEY, "path"), "Give data.name or data.path, not both.")
+        if is_text or options.keys() & TEXT_KEYS or is_store(str(options["path"])):
+            return FILES, TextFiles, options
         from distnet.data.files import from_files
 
         return FILES, from_files, options
@@ -201,10 +293,11 @@ def _source(validator: Validator, options: dict[str, Any]) -> tuple[str, Factory
             "This run's data was a Python object. Give it again, or set data.path, or name a "
             "function that makes it, as in data.name=data.py:make_data.",
         )
-    if not find(name, SOURCES) and (validator.origins[(*KEY, "name")].folder / name).exists():
+    sources: dict[str, Factory] = {**SOURCES, **TEXT_SOURCES}
+    if not find(name, sources) and (validator.origins[(*KEY, "name")].folder / name).exists():
         validator.origins.refuse((*KEY, "name"), f"{name} is a path. Write data: {{path: {name}}}.")
-    name = registered(validator, (*KEY, "name"), name, SOURCES)
-    return name, SOURCES[name], options
+    name = registered(validator, (*KEY, "name"), name, sources)
+    return name, sources[name], options
 
 
 def _located(validator: Validator, key: str, value: Any) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from distnet.config.components import Component, Factory, read_component
-from distnet.config.data_section import read_data
+from distnet.config.data_section import TEXT_TASKS, read_data
 from distnet.config.model_section import read_model
 from distnet.config.origins import Origin, Origins
 from distnet.config.overrides import DEFAULT_NAMES, apply_overrides
@@ -37,6 +37,7 @@ def load_config(
     model_given: bool = False,
     data: Factory | None = None,
     task: Task | None = None,
+    is_text: bool = False,
 ) -> Config:
     """Read and validate a config, or raise ``Refused`` with the file and line of a mistake.
 
@@ -44,8 +45,8 @@ def load_config(
     stands for that network on random data. ``overrides`` are ``key=value`` texts. With
     ``model_given`` the caller has a model of its own, which takes the place of the ``model``
     section, and ``Config.model`` is None. ``data`` makes a data set that takes the place of that
-    section's name or path, and ``task`` replaces its section. A ``Config`` is given back as it is,
-    since it holds its overrides.
+    section's name or path, and ``task`` replaces its section. With ``is_text``, the data's files
+    are text whatever the model. A ``Config`` is given back as it is, since it holds its overrides.
     """
     if isinstance(source, Config):
         if list(overrides):
@@ -83,7 +84,7 @@ def load_config(
         update={"norm_group": train.norm_group or train.group_size}
     )
 
-    components = _components(validator, values, model_given, data, task)
+    components = _components(validator, values, model_given, data, task, is_text)
     if is_pooled and not model_given:
         components["model"] = stand_in.classifying(components["model"])
     config = Config(**settings, **components)
@@ -191,6 +192,7 @@ def _components(
     model_given: bool,
     data: Factory | None,
     task: Task | None,
+    is_text: bool,
 ) -> dict[str, Any]:
     # The zoo takes a moment to import, which an earlier mistake need not wait for.
     from distnet.models import MODELS
@@ -199,8 +201,13 @@ def _components(
         return read_component(validator, (key,), values.get(key), registry, DEFAULT_NAMES[key])
 
     model = None if model_given else read_model(validator, values.get("model"), MODELS)
-    samples = read_data(validator, values.get("data"), data)
     chosen = read_task(validator, values.get("task"), task)
+    is_text = (
+        is_text or bool(chosen and chosen.name in TEXT_TASKS) or getattr(model, "takes_text", False)
+    )
+    samples = read_data(validator, values.get("data"), data, is_text)
+    if samples.is_text and getattr(model, "is_causal", False):
+        samples = replace(samples, is_for_causal_model=True)
     return {
         "model": model,
         "data": with_target_of(chosen, samples),

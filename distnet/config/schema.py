@@ -25,6 +25,7 @@ from distnet.config.task_sections import NamedOptimizer
 from distnet.config.validation import RULES
 from distnet.data import AUGMENTATIONS, SOURCES
 from distnet.data.files import from_files
+from distnet.data.text.source import TEXT_SOURCES, TextFiles
 from distnet.formats.networks import READERS
 from distnet.functions import LOSSES
 from distnet.models import MODELS
@@ -96,12 +97,15 @@ def _optimizers() -> Schema:
 def _data(definitions: Schema) -> Schema:
     _of_type(Feeding, definitions)
     shared = definitions.pop("Feeding")["properties"] | {"augment": _augment(definitions)}
-    sources: dict[str, Any] = {**SOURCES, OBJECT: factory_of(())}
+    sources: dict[str, Any] = {**SOURCES, **TEXT_SOURCES, OBJECT: factory_of(())}
     section = _component("data", sources, definitions, shared, other_name=CODE)
     files = _options("data", FILES, from_files, definitions, dict.fromkeys(shared, True))
+    text = _options("data", "text", TextFiles, definitions, dict.fromkeys(shared, True))
     mapping = section["anyOf"][-1]
     mapping["properties"]["path"] = definitions[f"data.{FILES}"]["properties"]["path"]
-    mapping["allOf"].append({"if": {"not": {"required": ["name"]}}, "then": files})
+    mapping["allOf"].append(
+        {"if": {"not": {"required": ["name"]}}, "then": {"anyOf": [files, text]}}
+    )
     return section
 
 

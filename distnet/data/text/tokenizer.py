@@ -103,7 +103,7 @@ class Tokenizer:
         backend.pre_tokenizer = library.pre_tokenizers.ByteLevel(False, use_regex=False)
         backend.decoder = library.decoders.ByteLevel()
         backend.add_special_tokens([END_OF_TEXT])
-        return cls(backend.to_str(), {"bos_token": None}, "bytes")
+        return cls(backend.to_str(), {"bytes": True, "bos_token": None}, "bytes")
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -171,6 +171,11 @@ class Tokenizer:
         return {role: spelling for role, spelling in found.items() if spelling}
 
     @property
+    def is_by_character(self) -> bool:
+        """Whether this is the tokenizer of `characters` or of `bytes`."""
+        return "alphabet" in self.settings or "bytes" in self.settings
+
+    @property
     def end_of_text(self) -> int | None:
         """The token between documents."""
         return self._number_of("eos_token")
@@ -179,6 +184,14 @@ class Tokenizer:
     def padding(self) -> int:
         """The token that fills up a short row."""
         return self._number_of("pad_token") or 0
+
+    @property
+    def added_around(self) -> tuple[int, int]:
+        """How many special tokens `encode` puts before a text and after it, if it is asked to."""
+        if not self.backend.num_special_tokens_to_add(False):
+            return 0, 0
+        is_added = self.backend.encode("a").special_tokens_mask
+        return is_added.index(0), is_added[::-1].index(0)
 
     @functools.cached_property
     def stop_tokens(self) -> tuple[int, ...]:
@@ -211,6 +224,8 @@ class Tokenizer:
 
     def check_characters(self, text: str) -> None:
         """Raise `OutsideVocabulary` for the first character of ``text`` that has no token."""
+        for token in self.backend.get_added_tokens_decoder().values():
+            text = text.replace(token.content, "")
         for character in dict.fromkeys(text):
             try:
                 self.backend.encode(character)

@@ -1,0 +1,71 @@
+"""Reads the text of a file of any size, a block or a line at a time."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from distnet.data.files.locations import open_file, reading
+from distnet.data.files.text import UNPACKERS
+from distnet.errors import Refused
+
+BLOCK_CHARACTERS = 2**16
+
+
+@contextmanager
+def open_text(path: str, encoding: str | None) -> Iterator[TextIO]:
+    """Open a file that may be compressed, with every line ending as a newline.
+
+    Without an ``encoding`` it is UTF-8, or UTF-16 if it starts with that byte order mark.
+    """
+    with reading(path), _opened(path, encoding, "strict") as file:
+        try:
+            yield file
+        except UnicodeDecodeError:
+            raise not_text(path, _first_bad_line(path, encoding), encoding) from None
+
+
+def blocks_of(path: str, encoding: str | None) -> Iterator[str]:
+    """All text of a file, in blocks."""
+    with open_text(path, encoding) as file:
+        line = 1
+        while block := file.read(BLOCK_CHARACTERS):
+            if "\0" in block:
+                raise not_text(path, line + block.count("\n", 0, block.index("\0")), encoding)
+            line += block.count("\n")
+            yield block
+
+
+def not_text(path: str, line: int, encoding: str | None) -> Refused:
+    return Refused(
+        f"{path}:{line}: this is not text in {encoding or 'UTF-8'}. If the file is text, set "
+        "data.encoding, as in data.encoding=cp1252 for one from Windows."
+    )
+
+
+@contextmanager
+def _opened(path: str, encoding: str | None, errors: str) -> Iterator[TextIO]:
+    with open_file(path) as stored:
+        unpack = UNPACKERS.get(posixpath.splitext(path)[1].lower())
+        content = io.BufferedReader(unpack(stored) if unpack else stored)  # type: ignore[type-var]
+        if encoding is None and content.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            encoding = "utf-16"
+        elif encoding is None or codecs.lookup(encoding).name == "utf-8":
+            encoding = "utf-8-sig"
+        with io.TextIOWrapper(content, encoding, errors) as file:
+            yield file
+
+
+def _first_bad_line(path: str, encoding: str | None) -> int:
+    line = 1
+    with _opened(path, encoding, "replace") as file:
+        while block := file.read(BLOCK_CHARACTERS):
+            before, found, _ = block.partition("\N{REPLACEMENT CHARACTER}")
+            line += before.count("\n")
+            if found:
+                break
+    return line

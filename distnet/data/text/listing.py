@@ -1,0 +1,111 @@
+"""Finds the files of a corpus, and hashes their content."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from distnet.backends.cache import cached_json
+from distnet.data.files.locations import (
+    expand,
+    files_under,
+    is_folder,
+    join,
+    open_file,
+    reading,
+    stem_and_suffix,
+    suffix_of,
+)
+from distnet.data.files.names import in_order
+from distnet.data.files.parts import PARTS, TRAIN, choose_parts, part_of
+from distnet.data.text.records import READERS
+from distnet.errors import Refused
+from distnet.text import counted
+from distnet.urls import file_system, is_url
+
+PLAIN = (".txt", ".text", ".md", ".rst", ".raw", ".tokens")
+NO_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos", "dataset_dict")
+# A smaller file is hashed at every start, which is quick and cannot be out of date.
+MIN_REMEMBERED_BYTES = 2**22
+VERSION_FIELDS = ("ETag", "etag", "LastModified", "generation", "mtime")
+
+
+class Listing(NamedTuple):
+    files: list[str]
+    notes: list[str]
+
+
+def list_files(paths: Sequence[str]) -> Listing:
+    """The files that ``paths`` name, with those of folders in order."""
+    files, others = [], []
+    for path in expand(paths):
+        if not is_folder(path):
+            files.append(path)
+            continue
+        inside = [join(path, name) for name in in_order(files_under(path))]
+        if not any(map(_is_data, inside)):
+            raise Refused(
+                f"{path} holds no text, JSON, CSV or Parquet files. To read files with another "
+                f"ending as text, give a pattern such as {join(path, '**/*.py')}."
+            )
+        files += filter(_is_data, inside)
+        others += [file for file in inside if not _is_data(file)]
+    note = f"Left out {counted(len(others), 'file')} that are not data by their names, such as"
+    return Listing(files, [f"{note} {others[0]}."] if others else [])
+
+
+def named_parts(files: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The training and the validation files, if the name or folder of every file says which."""
+    parts = [
+        PARTS.get(posixpath.basename(posixpath.dirname(file)).lower()) or part_of(file)
+        for file in files
+    ]
+    if None in parts:
+        return list(files), []
+    roles = choose_parts(parts)
+    chosen = [(file, roles[part]) for file, part in zip(files, parts, strict=True) if part in roles]
+    return [x for x, role in chosen if role == TRAIN], [x for x, role in chosen if role != TRAIN]
+
+
+def content_digest(files: Sequence[str]) -> str:
+    """A hash of the files' bytes and formats. That of a large file is kept until it changes."""
+    digest = hashlib.sha256()
+    for file in files:
+        with reading(file):
+            digest.update(f"{suffix_of(file)} {_digest_of(file)}".encode())
+    return digest.hexdigest()
+
+
+def _is_data(path: str) -> bool:
+    stem, suffix = stem_and_suffix(posixpath.basename(path))
+    return (suffix in PLAIN or suffix in READERS) and stem.lower() not in NO_DATA
+
+
+def _digest_of(path: str) -> str:
+    def hash_content() -> str:
+        digest = hashlib.sha256()
+        with open_file(path) as file:
+            while block := file.read(2**20):
+                digest.update(block)
+        return digest.hexdigest()
+
+    stamp = _stamp(path)
+    return cached_json("text", [path, stamp], hash_content) if stamp else hash_content()
+
+
+def _stamp(path: str) -> str | None:
+    """What changes whenever the file does, if there is such a thing and it is worth keeping."""
+    if is_url(path):
+        files, inner = file_system(path)
+        details = files.info(inner)
+        versions = [details[field] for field in VERSION_FIELDS if details.get(field)]
+        return json.dumps([details["size"], *versions], default=str) if versions else None
+    if not Path(path).is_file():
+        raise Refused(f"{path} is not a regular file. Text is read more than once, so save it.")
+    status = Path(path).stat()
+    fields = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    return str(fields) if status.st_size >= MIN_REMEMBERED_BYTES else None

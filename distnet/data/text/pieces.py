@@ -1,0 +1,65 @@
+"""Cuts a long text into pieces that give the same tokens as the whole text would.
+
+A piece is encoded after some of the text before it, whose tokens are then dropped, so that it is
+not taken for the start of a text. A cut is made only where what follows changes no earlier token.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+PIECE_CHARACTERS = 2**15
+CONTEXT_CHARACTERS = 128
+MAX_ATTEMPTS = 16
+# The ends of words: before a space or else, for scripts without spaces, before punctuation.
+WORD_ENDS = re.compile(r"(?<=\S)\s"), re.compile(r"(?<=\w)\W")
+
+
+class Piece(NamedTuple):
+    text: str
+    """With the context before it."""
+    context_tokens: int
+    line: int
+    """Where ``text`` starts, counting from 1."""
+
+
+def pieces_of(blocks: Iterable[str], encode: Callable[[str], list[int]]) -> Iterator[Piece]:
+    """The pieces of the text in ``blocks``. A stretch with no safe cut stays one piece.
+
+    Args:
+        encode: Gives the tokens of a text.
+    """
+    text, context_tokens, line, searched = "", 0, 1, PIECE_CHARACTERS
+    size = PIECE_CHARACTERS
+    for block in (x[start : start + size] for x in blocks for start in range(0, len(x), size)):
+        text += block
+        end = len(text) - CONTEXT_CHARACTERS
+        if end <= searched:
+            continue
+        found = _safe_cut(text, searched, end, encode)
+        if found is None:
+            searched = end
+            continue
+        start, cut, next_context_tokens = found
+        yield Piece(text[:cut], context_tokens, line)
+        line += text.count("\n", 0, start)
+        text, context_tokens, searched = text[start:], next_context_tokens, PIECE_CHARACTERS
+    if text:
+        yield Piece(text, context_tokens, line)
+
+
+def _safe_cut(
+    text: str, first: int, end: int, encode: Callable[[str], list[int]]
+) -> tuple[int, int, int] | None:
+    """The start of a context, the cut at its end, and its number of tokens."""
+    for pattern in WORD_ENDS:
+        for match in itertools.islice(pattern.finditer(text, first, end), MAX_ATTEMPTS):
+            cut = match.start()
+            start = max(0, cut - CONTEXT_CHARACTERS)
+            context = encode(text[start:cut])
+            if encode(text[start : cut + CONTEXT_CHARACTERS])[: len(context)] == context:
+                return start, cut, len(context)
+    return None
