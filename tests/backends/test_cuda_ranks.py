@@ -41,6 +41,19 @@ for task in (work, work, device.free_bytes, device.synchronize, garbage.clear):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(task).result()
 """
+TRAINS_ON_PYTHON_SAMPLES = """
+import sys
+import numpy as np
+import distnet as dn
+
+class Summing(dn.Task):
+    def loss(self, model, batch):
+        return dn.Loss(model(batch["x"]).sum(axis=2), weights=batch["x_mask"])
+
+samples = [{"x": np.ones((1 + number % 5, 3))} for number in range(40)]
+config = {"train": {"batch_size": 8}}
+dn.train(config, sys.argv[1:], model=dn.nn.Linear(3, 3), data=(samples, []), task=Summing())
+"""
 REDUCES_AN_ARRAY = """
 import cupy
 
@@ -76,6 +89,11 @@ def test_no_thread_of_a_rank_touches_another_gpu(run_ranks, gpus):
     saving_threads = {call.rank for call in gpus.calls("cudaEventSynchronize") if call.thread}
     assert saving_threads == {0, 1}
     assert gpus.touched() == {0: {0}, 1: {1}}
+
+
+def test_the_gpu_s_wait_for_python_samples_is_timed_on_it(run_ranks, gpus):
+    run_ranks(1, "-c", TRAINS_ON_PYTHON_SAMPLES, *TINY_RUN[2:], env=gpus.environment())
+    assert gpus.calls("cudaEventElapsedTime")
 
 
 def test_a_program_s_own_threads_work_on_its_rank_s_gpu(run_ranks, gpus):
