@@ -17,6 +17,7 @@ from distnet.cli import (
     doctor,
     draw,
     fetch,
+    generate,
     init,
     pack,
     predict,
@@ -42,6 +43,7 @@ app.command()(check.check)
 app.command(context_settings={"ignore_unknown_options": True})(run.run)
 app.command("eval")(evaluate)
 app.command()(predict.predict)
+app.command()(generate.generate)
 app.command()(status.status)
 app.command()(report.report)
 app.command()(time.time)

@@ -1,0 +1,74 @@
+"""What ``distnet generate`` does: a saved language model's continuation of a prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import NamedTuple
+
+from distnet.checkpoint.loading import Saved
+from distnet.comm.discovery import announced_rank
+from distnet.config import load_config
+from distnet.core.context import using
+from distnet.data.text import Tokenizer, tokenizer_of
+from distnet.errors import Refused
+from distnet.inference.settings import device_and_precision
+from distnet.runs.logs import tell
+from distnet.tasks.generation.generator import context_length, generate
+from distnet.tasks.generation.sampling import Sampling
+from distnet.training.experiment import refusing_bad_shapes
+
+
+class Prompt(NamedTuple):
+    """A text to continue, which a model of chats takes as a user's message."""
+
+    text: str
+    system: str | None = None
+    """A system message to go before it."""
+    is_raw: bool = False
+    """Whether even a model of chats gets the text as it is."""
+
+
+def continuation(
+    saved: Saved,
+    prompt: Prompt,
+    tokens: int,
+    sampling: Sampling,
+    seed: int,
+    overrides: Iterable[str] = (),
+) -> Iterator[str]:
+    """The text that a saved model writes after a prompt, piece by piece.
+
+    Args:
+        tokens: The most tokens to generate.
+        overrides: Settings such as ``device=cpu``.
+    """
+    tokenizer = tokenizer_of(saved.description)
+    if tokenizer is None or saved.description.target != "token":
+        raise Refused(f"{saved.name} is not a language model. Apply it with distnet predict.")
+    config = load_config({"data": "synthetic"}, overrides, model_given=True)
+    start = _tokens_of(prompt, saved, tokenizer)
+    # A pretrained model has seen longer texts than those that it was fine-tuned on.
+    length = context_length(saved.model, None if saved.origin else saved.description.shape[0])
+    if len(start) > length:
+        note = (
+            f"The prompt has {len(start):,} tokens, of which the model reads the last {length:,}."
+        )
+        tell(note, announced_rank())
+    device, precision = device_and_precision(config)
+    options = {"tokens": tokens, "seed": seed, "length": length, **asdict(sampling)}
+    with refusing_bad_shapes(config):
+        with using(device=device, precision=precision):
+            pieces = generate(saved.model, tokenizer, start, **options)
+        yield from pieces
+
+
+def _tokens_of(prompt: Prompt, saved: Saved, tokenizer: Tokenizer) -> list[int]:
+    if saved.description.recipe["text"]["kind"] == "chat" and not prompt.is_raw:
+        system = [] if prompt.system is None else [{"role": "system", "content": prompt.system}]
+        messages = [*system, {"role": "user", "content": prompt.text}]
+        return tokenizer.encode(tokenizer.chat_prompt(messages))
+    if prompt.system is not None:
+        raise Refused(f"{saved.name} is not a model of chats, so it takes no --system.")
+    # A pretrained model may expect a token at the start of a text, which pretraining put there.
+    return tokenizer.encode(prompt.text, special_tokens=saved.origin is not None)
