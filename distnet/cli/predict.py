@@ -15,7 +15,7 @@ Inputs = Annotated[
     list[str],
     typer.Argument(
         metavar="INPUT...",
-        help="Images, folders, tables or arrays, and any data keys, like data.header=3.",
+        help="Images, folders, tables, arrays or texts, and any data keys, like data.header=3.",
     ),
 ]
 Out = Annotated[

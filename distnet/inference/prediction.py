@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from distnet.checkpoint.loading import Saved
 from distnet.checkpoint.pretrained import match_colours
 from distnet.comm.discovery import announced_rank
-from distnet.config import Config
+from distnet.config import Config, load_config
 from distnet.config.own_data import data_section, paths_and_keys
 from distnet.data.files import read_inputs_and_ids
 from distnet.errors import Refused
@@ -24,6 +24,7 @@ from distnet.runs.inputs import inputs_of_model
 from distnet.runs.logs import tell
 from distnet.runs.storage.outputs import check_output
 from distnet.tasks import task_type
+from distnet.tasks.classification import Classification
 from distnet.tasks.outputs import Inference
 from distnet.training.experiment import refusing_bad_shapes
 
@@ -53,6 +54,9 @@ def predict(
     paths, keys = paths_and_keys(arguments)
     if not paths:
         raise Refused(f"{arguments[0]} is a key, and no file of that name exists. Add the inputs.")
+    if saved.description.is_text:
+        _predict_for_texts(saved, paths, keys, form, overrides)
+        return
     options = data_section(paths[0], keys).options if keys else {}
     out, top = form.out, form.top
     suffix = out.suffix.lower() if out else ".csv"
@@ -95,6 +99,33 @@ def predict(
             writers.write_hdf5(predicted, out)
         else:
             writers.write_masks(predicted, out)
+
+
+def _predict_for_texts(
+    saved: Saved, paths: Sequence[str], keys: Sequence[str], form: Form, overrides: Sequence[str]
+) -> None:
+    from distnet.inference import text_outputs
+
+    if saved.description.target == "token":
+        raise Refused(
+            f"{saved.name} is a language model. To continue a text with it, run: "
+            f'distnet generate {saved.name} "PROMPT"'
+        )
+    out, suffix = form.out, form.out.suffix.lower() if form.out else ".csv"
+    if suffix not in (".csv", *HDF5_SUFFIXES):
+        raise Refused(f"--out should end in .csv or .h5, but it is {out}.")
+    config = load_config({"data": "synthetic"}, overrides, model_given=True)
+    texts = text_outputs.read_texts(saved, paths, keys)
+    _check_out(saved, paths, form, partial(writers.header_of, saved.description, list(texts.ids)))
+    for note in texts.notes:
+        tell(note, announced_rank())
+    with refusing_bad_shapes(config):
+        batches = iter([text_outputs.classify(saved, texts, config)])
+    predicted = writers.Predicted(texts, Classification(saved.description), batches, texts.ids)
+    if out and suffix in HDF5_SUFFIXES:
+        writers.write_hdf5(predicted, out)
+    else:
+        writers.write_table(writers.rows_of(predicted, form.top), out, form.as_json)
 
 
 def _predict_for_task(

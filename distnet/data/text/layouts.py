@@ -92,6 +92,11 @@ def labelled_texts(files: Sequence[str], source: TextFiles) -> Iterator[Labelled
         yield sample
 
 
+def text_in(fields: Mapping[str, Any], source: TextFiles) -> str:
+    """The text among a record's ``fields``, whose names are in lower case."""
+    return _text(fields, _text_field(fields, source))
+
+
 def chats(files: Sequence[str], source: TextFiles) -> Iterator[Chat]:
     for place, fields in _records(files, source, "chat"):
         with at(place):
