@@ -19,9 +19,18 @@ DataKeys = Annotated[
         show_default=False,
     ),
 ]
+TextModel = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="MODEL",
+        help="For text: the model, such as hf:REPO, a folder or llama. It brings its tokenizer.",
+        show_default=False,
+    ),
+]
 
 
-def init(data: DataSource, keys: DataKeys = None) -> None:
+def init(data: DataSource, keys: DataKeys = None, model: TextModel = None) -> None:
     """Print a commented config that trains on a data set.
 
     Try: distnet init photos/ > job.yaml
@@ -29,5 +38,5 @@ def init(data: DataSource, keys: DataKeys = None) -> None:
     with busy_ranks("reading the data"):
         from distnet.tools.init.proposal import propose
 
-        text = propose(data, keys or ())
+        text = propose(data, keys or (), model)
     show(text)

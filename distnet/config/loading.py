@@ -202,11 +202,9 @@ def _components(
 
     model = None if model_given else read_model(validator, values.get("model"), MODELS)
     chosen = read_task(validator, values.get("task"), task)
-    is_text = (
-        is_text or bool(chosen and chosen.name in TEXT_TASKS) or getattr(model, "takes_text", False)
-    )
+    is_text |= bool(chosen and chosen.name in TEXT_TASKS) or bool(model and model.takes_text)
     samples = read_data(validator, values.get("data"), data, is_text)
-    if samples.is_text and getattr(model, "is_causal", False):
+    if samples.is_text and model and model.is_causal:
         samples = replace(samples, is_for_causal_model=True)
     return {
         "model": model,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,10 +75,10 @@ class ChatEncoder:
     def _answer(self, turn: int, whole: str, text_of: Callable[..., str]) -> tuple[int, int]:
         """What a model would write after the prompt for message number ``turn``."""
         prompt, answered = text_of(turn, is_prompt=True), text_of(turn + 1)
-        if not whole.startswith(answered):
-            # Some templates close a whole chat with one more token.
-            closing = self._tokenizer.special_tokens.get("eos_token", "")
-            answered = answered.removesuffix(closing).removesuffix(self._with_aliases(closing))
+        if closing := self._closing:
+            unclosed = answered.removesuffix(closing).removesuffix(self._with_aliases(closing))
+            if not whole.startswith(answered) or unclosed.rstrip().endswith(self._endings):
+                answered = unclosed
         if answered.rstrip().endswith(self._endings):
             answered = answered.rstrip()
         else:
@@ -89,6 +90,15 @@ class ChatEncoder:
                 "each chat one answer, or set data.tokenizer to a folder with another template."
             )
         return len(prompt), len(answered)
+
+    @functools.cached_property
+    def _closing(self) -> str:
+        """The end-of-text token, if the template adds it to a whole chat, after the last turn."""
+        chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "!"}]
+        with suppress(Refused):
+            if not self._tokenizer.chat_prompt(chat).startswith(self._tokenizer.render_chat(chat)):
+                return self._tokenizer.special_tokens.get("eos_token", "")
+        return ""
 
     def _escaped(self, content: str) -> str:
         return self._spelling.sub(lambda match: ESCAPE.join(match[0]), content)

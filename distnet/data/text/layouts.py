@@ -67,8 +67,8 @@ def kind_in(path: str, source: TextFiles, may_classify: bool) -> str:
     first = next(reader(path, source), None) if reader else None
     if first is None:
         return "text"
-    fields = _by_name(first.fields)
-    if source.text is None and _is_chat(fields):
+    fields = by_name(first.fields)
+    if source.text is None and is_chat(fields):
         return "chat"
     return "classes" if may_classify and fields.keys() & LABEL_FIELDS else "text"
 
@@ -113,14 +113,14 @@ def _records(files: Sequence[str], source: TextFiles, kind: str) -> Iterator[Rec
                 "files that end in .jsonl, .json, .csv, .tsv or .parquet."
             )
         for place, fields in reader(path, source):
-            yield Record(place, _by_name(fields))
+            yield Record(place, by_name(fields))
 
 
-def _by_name(fields: Mapping[str, Any]) -> dict[str, Any]:
+def by_name(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name.strip().lower(): value for name, value in fields.items()}
 
 
-def _is_chat(fields: Mapping[str, Any]) -> bool:
+def is_chat(fields: Mapping[str, Any]) -> bool:
     has_pair = any(prompt in fields and answer in fields for prompt, answer in PROMPTS_AND_ANSWERS)
     return has_pair or not fields.keys().isdisjoint(CHAT_FIELDS)
 
@@ -136,7 +136,7 @@ def _text_field(fields: Mapping[str, Any], source: TextFiles) -> str:
         return _named(fields, "text", source.text)
     if found := next((name for name in TEXT_FIELDS if name in fields), None):
         return found
-    if _is_chat(fields):
+    if is_chat(fields):
         raise Refused("this is a chat, which needs the task chat and a model that generates.")
     raise Refused(
         f"there is no field text, only {listed(fields)}. Set data.text to the one that holds the "
@@ -227,7 +227,7 @@ def _turns(turns: Any, name: str) -> list[Message]:
 def _message(turn: Mapping[str, Any]) -> Message:
     """A message in OpenAI's or ShareGPT's layout, as chat templates take it."""
     renamed = {"from": "role", "value": "content"}
-    message = {renamed.get(key, key): x for key, x in _by_name(turn).items() if x is not None}
+    message = {renamed.get(key, key): x for key, x in by_name(turn).items() if x is not None}
     role = _text(message, "role").strip().lower()
     if (role := ROLES.get(role, role)) not in KNOWN_ROLES:
         raise Refused(f"{role!r} is not a role. Use system, user, assistant or tool.")

@@ -61,21 +61,11 @@ class Needs:
 
 
 def open_text(source: TextFiles, needs: Needs, name: str | None = None) -> TextData:
-    """Tokenize the files of ``source``, unless the cache or a packed file has their tokens."""
-    paths = as_list(source.path)
-    if any(is_store(path) or suffix_of(path) in (".h5", ".hdf5") for path in paths):
-        store, notes = _packed(source, needs)
-        tokenizer = Tokenizer.from_json(store.header.tokenizer)
-    else:
-        corpus, notes = corpus_of(source, needs)
-        store = cached_store(corpus)
-        tokenizer = Tokenizer.from_json(store.header.tokenizer)
-        # The one that is at hand has parsed its definition already.
-        if corpus.tokenizer and corpus.tokenizer.digest == tokenizer.digest:
-            tokenizer = corpus.tokenizer
+    """The text of ``source``, in rows for a model with these ``needs``."""
+    store, tokenizer, notes = open_store(source, needs)
     known_classes = needs.known.class_names if needs.known else ()
     return TextData(
-        name or posixpath.basename(stem_and_suffix(redact(paths[0]).rstrip("/"))[0]),
+        name or posixpath.basename(stem_and_suffix(redact(as_list(source.path)[0]).rstrip("/"))[0]),
         store,
         tokenizer,
         length=_length(source, needs, store),
@@ -84,6 +74,18 @@ def open_text(source: TextFiles, needs: Needs, name: str | None = None) -> TextD
         class_names=known_classes or source.classes or (),
         notes=notes,
     )
+
+
+def open_store(source: TextFiles, needs: Needs) -> tuple[Store, Tokenizer, list[str]]:
+    """Tokenize the files, unless the cache or a packed file has their tokens. Also gives notes."""
+    if any(is_store(x) or suffix_of(x) in (".h5", ".hdf5") for x in as_list(source.path)):
+        store, notes = _packed(source, needs)
+        return store, Tokenizer.from_json(store.header.tokenizer), notes
+    corpus, notes = corpus_of(source, needs)
+    store = cached_store(corpus)
+    stored, chosen = Tokenizer.from_json(store.header.tokenizer), corpus.tokenizer
+    # The one that is at hand may have parsed its definition already.
+    return store, chosen if chosen and chosen.digest == stored.digest else stored, notes
 
 
 def corpus_of(source: TextFiles, needs: Needs) -> tuple[Corpus, list[str]]:

@@ -96,7 +96,12 @@ def read_delimited(path: str, source: TextFiles) -> Iterator[Record]:
     names = dialect.header or [str(number + 1) for number in range(len(dialect.rows[0]))]
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise Refused(f"{path} has two columns named {twice}. Rename one.")
-    rows = _rows(path, source.encoding, dialect.separator, _has_quoting(head, dialect.separator))
+    separator = dialect.separator
+    # A space at the start of a cell is text, unless even the first line has them.
+    is_spaced = f"{separator} " in head.partition("\n")[0] and dialect.header is not None
+    quoting = csv.QUOTE_MINIMAL if _has_quoting(head, separator) else csv.QUOTE_NONE
+    rules = {"delimiter": separator, "quoting": quoting, "skipinitialspace": is_spaced}
+    rows = _rows(path, source.encoding, rules)
     for line, cells in itertools.islice(rows, dialect.rows_above, None):
         if not any(map(str.strip, cells)) or cells == dialect.header:
             continue
@@ -118,18 +123,11 @@ def _has_quoting(head: str, separator: str) -> bool:
 
 
 def _rows(
-    path: str, encoding: str | None, separator: str, has_quoting: bool
+    path: str, encoding: str | None, rules: dict[str, Any]
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row's first line, and its cells."""
     with open_text(path, encoding) as file:
-        line = 1
-        reader = csv.reader(
-            file,
-            delimiter=separator,
-            quoting=csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,
-        )
+        line, reader = 1, csv.reader(file, strict=True, **rules)
         try:
             for cells in reader:
                 yield line, cells

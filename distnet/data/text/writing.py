@@ -21,6 +21,7 @@ from distnet.data.text.tokenizer import Tokenizer
 from distnet.data.text.tokenizing import Tokenizing, tokenizer_of_characters
 from distnet.errors import Refused
 from distnet.graph.node import Array
+from distnet.redaction import redact
 
 TOKENS_AT_ONCE = 2**18
 
@@ -57,14 +58,14 @@ def write_store(corpus: Corpus, path: Path) -> None:
                     raise Refused(f"{files[0]} holds no text.")
                 share = default_share(spool, kind) if share is None else share
                 splits.append(Split(spool, share, kind))
-        notes = tokenizing.notes
+        notes = list(map(redact, tokenizing.notes))
         if kind == "text" and tokenizer.end_of_text is None and splits[0].spool.samples > 1:
             notes.append("The tokenizer has no end-of-text token, so nothing divides documents.")
         between = [tokenizer.end_of_text] * (kind == "text" and tokenizer.end_of_text is not None)
         with h5py.File(path, "w", userblock_size=USER_BLOCK_BYTES, locking=False) as file:
             separator = np.array(between, tokenizing.dtype)
             checksums = {part: _write_part(file, part, splits, separator) for part in PARTS}
-            labels = {label: place for label, (_, place) in tokenizing.labels.items()}
+            labels = {label: redact(place) for label, (_, place) in tokenizing.labels.items()}
             header = Header(
                 kind, tokenizer.as_json(), corpus.content, splits[0].share, checksums, labels, notes
             )

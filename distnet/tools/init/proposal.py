@@ -7,8 +7,9 @@ from typing import Any
 
 import yaml
 
+from distnet.config import Config
 from distnet.config.data_section import PLACES, Data
-from distnet.config.own_data import data_section
+from distnet.config.own_data import data_section, text_config
 from distnet.config.reader import write_yaml
 from distnet.data import Dataset
 from distnet.data.description import Description
@@ -16,13 +17,15 @@ from distnet.data.files.kinds import kind_of
 from distnet.data.files.source import Recipe, Unclear, listed
 from distnet.errors import Refused
 from distnet.tasks import task_type
-from distnet.tools.init.recommendations import Setting, recommend
+from distnet.tools.init.recommendations import Sections, Setting, recommend
 
 GUESS = "A guess, since the files do not say. Check it."
 
 
-def propose(source: str, arguments: Sequence[str]) -> str:
+def propose(source: str, arguments: Sequence[str], model: str | None = None) -> str:
     """The config's text. Where the files are unclear, it has the likeliest key, and says so."""
+    if config := text_config(source, arguments, model):
+        return _propose_for_text(config)
     data = data_section(source, arguments)
     dataset, guessed = _build(data)
     # A packed file has the recipe of its table, and has settled all that it says.
@@ -38,7 +41,26 @@ def propose(source: str, arguments: Sequence[str]) -> str:
     }
     sections = recommend(dataset, data.feeding.patch)
     sections["data"] = own | {key: x for key, x in sections["data"].items() if key not in own}
-    lines = [_comment(line) for line in [*_summary(dataset), *_table_notes(recipe, data)]]
+    return _written([*_summary(dataset), *_table_notes(recipe, data)], sections)
+
+
+def _propose_for_text(config: Config) -> str:
+    from distnet.tools.init.text import read_for_proposal, recommend_for_text, text_summary
+
+    data = read_for_proposal(config)
+    sections = recommend_for_text(config, data)
+    own = {key: Setting(value) for key, value in _chosen(config.data).items()}
+    if not (config.model and config.model.repository):
+        own.setdefault("tokenizer", Setting(data.tokenizer.name))
+    for settings, key in (own, "tokenizer"), (sections["model"], "name"):
+        if key in settings:
+            settings[key] = settings[key]._replace(value=_from_here(settings[key].value))
+    sections["data"] = own | sections["data"]
+    return _written(text_summary(data), sections)
+
+
+def _written(comments: Sequence[str], sections: Sections) -> str:
+    lines = list(map(_comment, comments))
     for name, settings in sections.items():
         lines.append(f"{name}:")
         for key, (value, reason) in settings.items():
