@@ -9,9 +9,15 @@ from distnet.config.model_section import Model, file_of
 
 
 def model_name(model: Model | None) -> str:
-    """``model.name``, with a file's checksum in place of its folder."""
+    """``model.name``, with a file's checksum in place of its folder.
+
+    A repository goes by a checksum of its weights, which each rank reads for itself.
+    """
     if model is None:
         return "a model given in Python"
+    if model.origin:
+        kind, weights = model.origin.settings.model_type, model.origin.shards.fingerprint()
+        return f"{kind} with weights {weights}"
     if (file := file_of(model.name)) is None:
         return model.name
     return f"{Path(model.name).name} with checksum {zlib.crc32(file.read_bytes()):08x}"

@@ -118,6 +118,14 @@ def load_weights(
     >>> load_weights(models.resnet18((224, 224, 3), 10), "hf:timm/resnet18.a1_in1k").notes
     """
     source = os.fspath(source)
+    from distnet.models.transformer import Transformer
+
+    is_repository = hub.is_hub(source) or os.path.isfile(f"{source}/{hub.CONFIG}")  # noqa: PTH113
+    if is_repository and isinstance(model, Transformer):
+        raise Refused(
+            f"{source} has settings that belong to its weights. Give it as model.name, in place of "
+            "model.weights."
+        )
     found = find_weights(source)
     if found.path.name.lower().endswith(CAFFE_SUFFIXES):
         from distnet.formats import caffe
@@ -145,6 +153,12 @@ def save_weights(
     ``shape`` is as for `load_weights`.
     """
     write_weights(model, Path(path), shape, {}, pytorch=pytorch)
+
+
+def fetch_weights(section: Model) -> Path | None:
+    """Download the latest of all that the section names, and give the place of its weights."""
+    place = section.origin.fetch() if section.origin else None
+    return find_weights(section.weights, refresh=True).path if section.weights else place
 
 
 def find_weights(source: str, *, refresh: bool = False) -> Found:

@@ -1,5 +1,6 @@
 """Writing LoRA's adapters as a folder that peft's ``PeftModel.from_pretrained`` loads."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from distnet import nn
@@ -30,7 +31,8 @@ def write_adapter(
         description: Its inputs and classes.
     """
     settings, adapters = base.settings, lora.adapters(model)
-    names, first = settings.names, next(iter(adapters.values()))
+    names = replace(settings.names, parts=settings.names.module_parts or settings.names.parts)
+    first = next(iter(adapters.values()))
     head = [] if settings.is_causal else list(names.head.values())
     config = {
         "peft_type": "LORA",

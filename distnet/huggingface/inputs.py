@@ -14,10 +14,9 @@ MAX_DEFAULT_LENGTH = 2048
 def description_of(repository: Repository) -> Description:
     """How the inputs of a repository's model are prepared, and what its outputs mean."""
     settings, source = repository.settings, repository.source
-    if isinstance(settings, ViTSettings):
-        mean, std = repository.pixel_statistics() or ()
+    if isinstance(settings, ViTSettings) and (statistics := repository.pixel_statistics()):
         names = settings.class_names
-        return Description(settings.shape, names, mean, std, recipe={"version": VERSION})
+        return Description(settings.shape, names, *statistics, recipe={"version": VERSION})
     tokenizer = Tokenizer.from_folder(hub.local_folder(source, TOKENIZER_FILES), source)
     if tokenizer.size > (rows := getattr(settings, "vocab_size", 0)):
         raise Refused(

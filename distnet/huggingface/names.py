@@ -20,6 +20,8 @@ class Names:
     """The layers outside the body, or that a pretrained body may lack, with their full names."""
     parts: Mapping[str, str] = field(default_factory=dict)
     """transformers' name for each dotted piece of a name that differs."""
+    module_parts: Mapping[str, str] | None = None
+    """The same for its modules, by which peft goes, if it renames them while loading."""
     axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """By a pattern for a variable, the order in which the file has its axes."""
     unused: tuple[str, ...] = ()

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from distnet.data.text import TOKENIZER_FILES
 from distnet.errors import Refused
 from distnet.formats import hub
 from distnet.graph.node import Array
@@ -82,6 +83,13 @@ class Repository:
         """The weights, which are downloaded if need be."""
         name = self.source.partition("@")[0]
         return Shards(self.source, f"{name}@{self.commit}" if self.commit else self.source)
+
+    def fetch(self) -> Path:
+        """Download the latest revision's weights and tokenizer, and give their folder."""
+        latest = Repository.open(self.source, refresh=True) or self
+        if latest.settings.is_causal is not None:
+            hub.local_folder(self.source, (hub.CONFIG, *TOKENIZER_FILES))
+        return latest.shards.paths[0].parent
 
     def with_dropout(self, rate: float | None) -> Repository:
         """The same model with all its rates of dropout at ``rate``, unless that is None."""

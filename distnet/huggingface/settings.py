@@ -97,7 +97,8 @@ class Settings(BaseModel):
 
     @classmethod
     def _may_matter(cls, key: str, value: Any) -> bool:
-        is_off = value is None or value is False or value in ({}, [])
+        # Any model of transformers takes is_causal, of which false is a change too.
+        is_off = (value is False and key != "is_causal") or value in (None, {}, [])
         is_note = key.startswith("_") or key.endswith("_version")
         return not (is_off or is_note or key in WITHOUT_EFFECT or key in cls.without_effect)
 

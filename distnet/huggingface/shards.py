@@ -74,7 +74,7 @@ def write_shards(folder: Path, tensors: Iterable[tuple[str, Array]]) -> None:
     if len(contents) == 1:
         (folder / "0").rename(folder / hub.WEIGHTS)
         return
-    homes = {}
+    homes: dict[str, str] = {}
     for number, names in enumerate(contents):
         file = f"model-{number + 1:05}-of-{len(contents):05}.safetensors"
         (folder / str(number)).rename(folder / file)

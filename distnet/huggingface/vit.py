@@ -39,6 +39,14 @@ class ViTSettings(Settings):
             "down": "output.dense",
             "norm": "layernorm",
         },
+        module_parts={
+            "query": "q_proj",
+            "key": "k_proj",
+            "value": "v_proj",
+            "output": "o_proj",
+            "up": "mlp.fc1",
+            "down": "mlp.fc2",
+        },
         axes={"projection.weight": (0, 3, 1, 2)},
         unused=("pooler.*",),
     )

@@ -12,11 +12,13 @@ from distnet import nn
 from distnet.config.loading import read_file, shipped_configs
 from distnet.config.reader import write_yaml
 from distnet.formats import onnx
+from distnet.huggingface.repository import Repository
 
 ROOT = Path(__file__).parents[2]
 CAFFE = ROOT / "tests/formats/caffe/fixtures"
 DOWNLOADED = set(dn.data.SOURCES) - {"digits", "synthetic"}
 SHORT = "train.steps=2"
+MODEL_TYPES = {"gpt2": "gpt2", "bert": "bert", "minilm": "bert", "vit": "vit"}
 
 NETWORK = """
 layer { name: "data" type: "Input" top: "data" input_param { shape { dim: [4, 3, 8, 8] } } }
@@ -132,6 +134,14 @@ def solver(path):
     Path("list.txt").write_text("".join(f"{file} {row % 3}\n" for row, file in enumerate(files)))
     Path("training.prototxt").write_text(TRAINING)
     path.write_text("net: 'training.prototxt' base_lr: 1e-6 lr_policy: 'fixed' max_iter: 4\n")
+
+
+def without_the_hub(source, open_folder=Repository.open, **options):
+    """A repository on the Hub as the bare kind of its model, so that a config can name it."""
+    if not source.startswith("hf:"):
+        return open_folder(source, **options)
+    kind = next((kind for word, kind in MODEL_TYPES.items() if word in source.lower()), "llama")
+    return Repository(source, {"config.json": {"model_type": kind}})
 
 
 def from_the_checkout(source, path):

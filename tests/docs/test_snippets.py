@@ -13,9 +13,10 @@ from safetensors.numpy import load_file
 
 import distnet as dn
 from distnet.config import load_config
+from distnet.huggingface.repository import Repository
 from tests.docs.blocks import PAGES, blocks_of, file_name, tokens_of, try_block
 from tests.docs.commands import CHECKED, PROGRAM
-from tests.docs.stand_ins import ROOT
+from tests.docs.stand_ins import ROOT, without_the_hub
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -30,6 +31,7 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     # Several ranks would be refused where there is one GPU.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(Repository, "open", without_the_hub)
     yield
     for script in tmp_path.glob("*.py"):
         sys.modules.pop(script.stem, None)
