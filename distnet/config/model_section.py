@@ -155,17 +155,20 @@ def _repository(validator: Validator, name: str) -> Repository | None:
         return None
     from distnet.huggingface.repository import Repository
 
+    if name.lower().startswith("hf:timm/"):
+        validator.origins.refuse(
+            key, f"{name} holds weights. Write model: {{name: resnet18, weights: {name}}}."
+        )
     try:
-        is_timms = name.lower().startswith("hf:timm/")
-        found = None if is_timms else Repository.open(name if is_hub(name) else folder)
+        found = Repository.open(name if is_hub(name) else folder)
     except Refused as refusal:
         validator.origins.refuse(key, str(refusal))
     if found is None:
-        advice = f"Write model: {{name: resnet18, weights: {name}}}."
-        if not is_hub(name):
-            advice = "A run's folder goes in model.weights, beside the name of its model."
-        problem = "holds weights." if is_hub(name) else "has no config.json of transformers."
-        validator.origins.refuse(key, f"{name} {problem} {advice}")
+        validator.origins.refuse(
+            key,
+            f"{name} has no config.json of transformers. Check the name. A run's folder, or "
+            "weights alone, go in model.weights, beside the name of their model.",
+        )
     return found
 
 

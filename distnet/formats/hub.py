@@ -24,6 +24,7 @@ PREFIX = "hf:"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 CONFIG = "config.json"
+NOT_FOUND = 404
 WHITE = 255
 MAX_CLASSES = 1_000_000
 IMAGENET_CLASSES = Path(__file__).with_name("imagenet_classes.txt")
@@ -205,7 +206,9 @@ def _file(source: str, name: str, refresh: bool) -> Path | None:
         ) from error
     except Exception as error:
         is_local = isinstance(error, errors.LocalEntryNotFoundError)
-        if isinstance(error, errors.EntryNotFoundError) and not is_local:
+        # A mirror answers with the status alone, without the Hub's name for the error.
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        if (isinstance(error, errors.EntryNotFoundError) and not is_local) or status == NOT_FOUND:
             return None
         # The errors of the library's HTTP client differ from one version to the next.
         reason = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
