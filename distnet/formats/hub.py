@@ -120,7 +120,7 @@ def local_folder(source: str, patterns: Sequence[str]) -> Path:
     known = {name: _cached(source, name) for name in patterns}
     paths = [Path(found) for found in known.values() if isinstance(found, str)]
     unknown = [name for name, found in known.items() if found is None]
-    if unknown and (not paths or _is_reachable(source)):
+    if unknown and (not paths or _is_reachable(source, paths[0].name)):
         paths += filter(None, (_file(source, name, False) for name in unknown))
     if not paths:
         raise Refused(f"{source} has none of {', '.join(patterns)}.")
@@ -173,17 +173,16 @@ def _pinned(source: str, names: Sequence[str]) -> str:
 
 
 @functools.cache
-def _is_reachable(source: str) -> bool:
-    """Ask the Hub once, where a download would go on trying for half a minute."""
+def _is_reachable(source: str, name: str) -> bool:
+    """Ask the Hub once for a file that it has, where a download would try again and again."""
     from huggingface_hub import file_exists
 
     repository, revision = parts(source)
     try:
-        file_exists(repository, CONFIG, revision=revision)
+        return file_exists(repository, name, revision=revision)
     except Exception:
         # The errors of the library's HTTP client differ from one version to the next.
         return False
-    return True
 
 
 def _file(source: str, name: str, refresh: bool) -> Path | None:
