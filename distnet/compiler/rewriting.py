@@ -12,7 +12,7 @@ from distnet.graph.collectives import Collective
 from distnet.graph.generators import constant
 from distnet.graph.loop import Loop
 from distnet.graph.matmul import Matmul
-from distnet.graph.movement import Concatenate, Slice
+from distnet.graph.movement import Concatenate, Pad, Slice
 from distnet.graph.node import Node, Op, ancestors, scoped
 from distnet.graph.pointwise import Map
 from distnet.graph.reduction import Reduce
@@ -77,7 +77,8 @@ class Rewriter:
         op, target = node.op, self._target
         if node.size == 0:
             return constant(0, node.shape, node.dtype)
-        if better := op.simplify(*node.inputs) or _whole_piece(node) or target.rewrite(node):
+        simpler = op.simplify(*node.inputs) or _whole_piece(node) or _rejoined(node)
+        if better := simpler or target.rewrite(node):
             return better
         if isinstance(op, Loop) and self._plan_body:
             self.calls[node] = loop_call(op, self._plan_body)
@@ -95,6 +96,28 @@ class Rewriter:
             parts = target.parts(node)
             return op(Reduce(op.kind, parts)(*node.inputs)) if parts > 1 else None
         return op.expand(*node.inputs)
+
+
+def _rejoined(node: Node) -> Node | None:
+    """One slice for the sum of two neighbouring ones, each padded back to where it came from.
+
+    The gradient of a split has this form, if the pieces' gradients were written side by side.
+    """
+    if node.op != Map("add"):
+        return None
+    slices = []
+    for padded in node.inputs:
+        pad, piece = padded.op, padded.inputs[0] if padded.inputs else padded
+        if not (isinstance(pad, Pad) and pad.value == 0 and isinstance(piece.op, Slice)):
+            return None
+        kept = range(pad.before, pad.before + piece.shape[pad.axis])
+        if piece.op != Slice(pad.axis, kept) or piece.inputs[0].shape != node.shape:
+            return None
+        slices.append((kept.start, kept.stop, pad.axis, piece.inputs[0]))
+    (start, middle, axis, whole), (next_start, stop, *other) = sorted(slices, key=lambda x: x[0])
+    if middle != next_start or other != [axis, whole]:
+        return None
+    return Pad(axis, start, node.shape[axis] - stop)(Slice(axis, range(start, stop))(whole))
 
 
 def _whole_piece(node: Node) -> Node | None:

@@ -1,175 +1,256 @@
-"""Attention through cuDNN's fused kernels, which never store the scores."""
+"""Turns attention into cuDNN's fused kernels, which never store the scores."""
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from distnet.backends.cuda import cudnn_graphs
-from distnet.backends.cuda.cudnn_graphs import Executable
+from distnet.backends.cuda.attention_passes import TOKENS_FIRST, FusedPass, Problem
 from distnet.backends.device import Settings
-from distnet.compiler.target import Call, Runner
-from distnet.graph.attention import Attention, AttentionGradient, packed, unpacked
+from distnet.graph.attention import Attention, AttentionGradient, Operands, packed, unpacked
 from distnet.graph.dtypes import DType
-from distnet.graph.generators import constant
-from distnet.graph.movement import broadcast_to, transpose
-from distnet.graph.node import Node, Op, Shape
+from distnet.graph.generators import Iota, constant
+from distnet.graph.indexing import Gather
+from distnet.graph.movement import Concatenate, Pad, Slice, broadcast_to, reshape, transpose
+from distnet.graph.node import Node
 from distnet.graph.pointwise import apply, cast, where
 from distnet.graph.reduction import reduce
+from distnet.graph.strides import Strided, View, as_view, contiguous
 
 SIZE_MULTIPLE = 8
 # In place of minus infinity, which can turn a block of masked keys into NaN.
 MASKED = {DType.float16: -65504.0, DType.bfloat16: -1e30}
-
-
-class Problem(NamedTuple):
-    """Operands lie in memory as (batch, length, heads, size), as a linear layer leaves them."""
-
-    op: Attention
-    dtype: DType
-    shapes: tuple[Shape, ...]
-    """Those of query, key, value and any bias."""
-
-    @property
-    def result_shape(self) -> Shape:
-        return (*self.shapes[0][:3], self.shapes[2][3])
-
-    @property
-    def statistics_shape(self) -> Shape:
-        batch, length, heads, _ = self.shapes[0]
-        return batch, heads, length, 1
-
-
-@dataclass(frozen=True)
-class FusedPass(Op):
-    """Forward: the result, followed by the bytes of the softmax's FP32 statistics.
-
-    Backward: the three gradients, from the operands, the forward node, the result's gradient, and
-    each sample's numbers of queries and of keys. Without those, cuDNN reads past the last key, and
-    gives NaN for a query whose scores are all far below zero.
-    """
-
-    problem: Problem
-    is_backward: bool
-
-    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
-        problem = self.problem
-        if self.is_backward:
-            return (sum(map(math.prod, problem.shapes[:3])),), problem.dtype
-        size = math.prod(problem.result_shape) + 2 * math.prod(problem.statistics_shape)
-        return (size,), problem.dtype
-
-    def flops(self, node: Node) -> int:
-        query, _, value, *_ = self.problem.shapes
-        pairs = math.prod(query[:3]) * value[1]
-        return 2 * pairs * (query[3] + value[3]) * (2 if self.is_backward else 1)
-
-    def call(self) -> Call:
-        executable = _executable(self)
-        assert executable is not None, "only passes that cuDNN takes are made"
-        workspace = executable.graph.get_workspace_size()
-        return Call("cuDNN attention", functools.partial(self._bind, executable), workspace)
-
-    def _bind(self, executable: Executable, addresses: Sequence[int]) -> Runner:
-        problem, count = self.problem, len(self.problem.shapes)
-        operands, (forward, *rest) = addresses[:count], addresses[count:]
-        statistics = forward + problem.dtype.itemsize * math.prod(problem.result_shape)
-        if self.is_backward:
-            *inputs, by_query, workspace = rest
-            sizes = [problem.dtype.itemsize * math.prod(shape) for shape in problem.shapes]
-            rest = [*inputs, by_query, by_query + sizes[0], by_query + sum(sizes[:2]), workspace]
-        return executable.bind([*operands, forward, statistics, *rest])
+# Unless it is given their number, the backward pass reads keys up to a multiple of this. It then
+# gives NaN for a query whose scores are all far below zero.
+KEY_TILE = 128
 
 
 def fused_form(node: Node, settings: Settings) -> Node | None:
     """An `Attention` or its gradient by way of `FusedPass`, if cuDNN takes it."""
-    is_backward = isinstance(node.op, AttentionGradient)
     op = node.op.forward if isinstance(node.op, AttentionGradient) else node.op
     assert isinstance(op, Attention)
-    query, key, value, *biases = node.inputs[is_backward:]
-    if not node.dtype.is_half or not key.size or (is_backward and settings.deterministic):
+    incoming = node.inputs[0] if isinstance(node.op, AttentionGradient) else None
+    given = op.operands(node.inputs[incoming is not None :])
+    sizes = given.query.shape[3], given.value.shape[3]
+    if not node.dtype.is_half or not given.key.size or any(x % SIZE_MULTIPLE for x in sizes):
         return None
-    if query.shape[3] % SIZE_MULTIPLE or value.shape[3] % SIZE_MULTIPLE:
-        return None
+    if settings.deterministic and _ordered_workspace(op, given) > settings.workspace:
+        return None if op.dropout else _in_halves(op, given, incoming)
 
-    operands, sees_keys = list(map(_heads_swapped, (query, key, value))), None
-    for bias in biases:
-        bias = broadcast_to(bias, (*bias.shape[:2], query.shape[2], key.shape[2]))
-        bias, op = op.masked(cast(bias, node.dtype)), replace(op, causal=False)
-        sees_keys = reduce("max", bias, [3]) > -math.inf
-        operands.append(where(sees_keys, apply("maximum", bias, MASKED[node.dtype]), 0))
-    problem = Problem(op, node.dtype, tuple(x.shape for x in operands))
-    for needed in {FusedPass(problem, False), FusedPass(problem, is_backward)}:
-        executable = _executable(needed)
-        if executable is None or executable.graph.get_workspace_size() > settings.workspace:
+    # A ragged batch has no bias, and its deterministic workspace grows with its empty slots.
+    has_others = given.lengths is not None or (settings.deterministic and not op.dropout)
+    if given.bias is None and not (given.ends is not None and has_others):
+        fused = _fused(op, given, incoming, settings)
+        if fused or given.ends is None:
+            return fused
+    # cuDNN's dropout is not the expansion's, from which the gradient of a bias would come.
+    return None if op.dropout else _by_way_of_bias(op, given, incoming, settings)
+
+
+def _by_way_of_bias(
+    op: Attention, given: Operands, incoming: Node | None, settings: Settings
+) -> Node | None:
+    """All masks as one bias, which costs a pass over the scores."""
+    query, key, value = given[:3]
+    bias = constant(0, (1, 1, 1, 1), query.dtype) if given.bias is None else given.bias
+    bias = broadcast_to(bias, (*bias.shape[:2], query.shape[2], key.shape[2]))
+    bias = op.masked(cast(bias, query.dtype), given)
+    sees_keys = reduce("max", bias, [3]) > -math.inf
+    bias = where(sees_keys, apply("maximum", bias, MASKED[query.dtype]), 0)
+    plain, operands = Attention(op.scale, optional=("bias",)), Operands(query, key, value, bias)
+    if incoming is not None:
+        return _fused(plain, operands, where(sees_keys, incoming, 0), settings)
+    result = _fused(plain, operands, None, settings)
+    return result and where(sees_keys, result, 0)
+
+
+def _fused(
+    op: Attention, given: Operands, incoming: Node | None, settings: Settings
+) -> Node | None:
+    # With dropout, each row takes its slot in the global batch, which decides its mask.
+    is_ragged = given.ends is not None or op.global_batch > given.query.shape[0]
+    sequences = _ragged(op, given) if is_ragged else _dense(given)
+    operands = [_in_place(x, is_ragged) for x in given[:3]]
+    views = tuple(operand.view for operand in operands)
+    problem = Problem(op, given.query.dtype, views, sequences.slots)
+    shares_base = not is_ragged and _fill_one_base(operands)
+    gradients = views if shares_base else _end_to_end(views)
+
+    extras = {} if given.bias is None else {"bias": given.bias}
+    if given.seed is not None:
+        seed = cast(reshape(given.seed, (1, 1, 1, 1)), DType.int64)
+        extras |= {"seed": seed, "offset": constant(0, seed.shape, seed.dtype)}
+    extras |= sequences.counts if is_ragged or given.lengths is not None else {}
+    named = {"q": views[0], "k": views[1], "v": views[2]}
+    extras |= sequences.starts(named | {"o": problem.result, "stats": problem.statistics})
+    backward_extras = extras | (sequences.counts if given.key.shape[2] % KEY_TILE else {})
+    named = dict(zip(("dQ", "dK", "dV"), gradients, strict=True))
+    backward_extras |= sequences.starts(named | {"dO": problem.result})
+
+    forward = FusedPass(problem, _described(extras))
+    backward = FusedPass(problem, _described(backward_extras), gradients, settings.deterministic)
+    # Either both passes draw cuDNN's dropout mask, or neither does.
+    for needed in [forward, backward] if incoming or op.dropout else [forward]:
+        workspace = needed.workspace()
+        if workspace is None or workspace > settings.workspace:
             return None
 
-    def if_seeing(x: Node) -> Node:
-        return x if sees_keys is None else where(sees_keys, x, 0)
-
-    # The backward pass names the same node again, and the two are merged.
-    forward = FusedPass(problem, False)(*operands)
-    if not is_backward:
-        return if_seeing(_heads_swapped(*unpacked(forward, [problem.result_shape])))
-    incoming = _heads_swapped(if_seeing(node.inputs[0]))
-    lengths = [constant(x.shape[2], x.shape[:1], DType.int32) for x in (query, key)]
-    backward = FusedPass(problem, True)(*operands, forward, incoming, *lengths)
-    return packed(list(map(_heads_swapped, unpacked(backward, problem.shapes[:3]))))
-
-
-def _heads_swapped(x: Node) -> Node:
-    return transpose(x, (0, 2, 1, 3))
-
-
-@functools.cache
-def _executable(fused: FusedPass) -> Executable | None:
-    cudnn = cudnn_graphs.frontend()
-    try:
-        graph = _graph(fused)
-        graph.build([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-    except (cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError):
-        return None
-    return Executable(graph, None)
+    # The backward pass names the same forward node again, and the two are merged.
+    bases = [operand.base for operand in operands]
+    result = forward(*bases, *extras.values())
+    if incoming is None:
+        return _unpacked(result, [problem.result])[0]
+    whole = backward(*bases, *backward_extras.values(), result, transpose(incoming, TOKENS_FIRST))
+    if shares_base:
+        return packed([operand.of(whole) for operand in operands])
+    parts = _unpacked(whole, list(gradients))
+    if is_ragged and given.lengths is not None:
+        # Nothing is written between one sequence's last key and the next one's first.
+        is_key = Iota(views[1].shape[2])() < reshape(given.lengths, (given.lengths.size, 1, 1))
+        parts[1:] = [where(reshape(is_key, (*is_key.shape, 1)), x, 0) for x in parts[1:]]
+    return packed(parts)
 
 
-def _graph(fused: FusedPass) -> Any:
-    """Tensors are numbered from 1, in the order in which `FusedPass._bind` lists them."""
-    problem, types = fused.problem, cudnn_graphs.frontend().data_type
-    graph, stored = cudnn_graphs.new_graph(problem.dtype)
-    layouts = [(_layout(shape, swapped=True), stored) for shape in problem.shapes[:3]]
-    gradients, result = layouts.copy(), (_layout(problem.result_shape, swapped=True), stored)
-    layouts += [(_layout(shape, swapped=False), stored) for shape in problem.shapes[3:]]
-    layouts += [result, (_layout(problem.statistics_shape, swapped=False), types.FLOAT)]
-    if fused.is_backward:
-        counts = _layout((problem.shapes[0][0], 1, 1, 1), swapped=False), types.INT32
-        layouts += [result, counts, counts, *gradients]
-    numbered = list(enumerate(layouts, start=1))
-    first_output = len(layouts) - (3 if fused.is_backward else 2)
+class _Sequences(NamedTuple):
+    """The queries and keys of each sequence in a batch: how many, and the first token's number."""
 
-    query, key, value, *others = (
-        graph.tensor(dim=lengths, stride=strides, data_type=kind, uid=uid)
-        for uid, ((lengths, strides), kind) in numbered[:first_output]
+    queries: Node
+    keys: Node
+    first_query: Node | None = None
+    first_key: Node | None = None
+
+    @property
+    def slots(self) -> int:
+        return 0 if self.first_query is None else self.queries.size
+
+    @property
+    def counts(self) -> dict[str, Node]:
+        return {"seq_len_q": _column(self.queries), "seq_len_kv": _column(self.keys)}
+
+    def starts(self, views: dict[str, View]) -> dict[str, Node]:
+        """The ragged offsets of cuDNN's tensors of these names."""
+        if self.first_query is None or self.first_key is None:
+            return {}
+        found = {}
+        for name, view in views.items():
+            first = self.first_key if name in ("k", "v", "dK", "dV") else self.first_query
+            found[f"starts of {name}"] = _column(cast(first, DType.int64) * view.strides[2])
+        return found
+
+
+def _dense(given: Operands) -> _Sequences:
+    queries, keys = (constant(x.shape[2], x.shape[:1], DType.int32) for x in given[:2])
+    return _Sequences(queries, keys if given.lengths is None else given.lengths)
+
+
+def _ragged(op: Attention, given: Operands) -> _Sequences:
+    """A slot for each document of each row. The rows of other ranks are empty."""
+    batch, length = given.query.shape[0], given.query.shape[2]
+    whole = _dense(given)
+    queries, keys = reshape(whole.queries, (batch, 1)), reshape(whole.keys, (batch, 1))
+    starts = constant(0, (batch, 1), DType.int32)
+    if given.ends is not None:
+        starts = Pad(1, 1, 0)(given.ends)
+        queries = keys = Pad(1, 0, 1, length)(given.ends) - starts
+    rows = reshape(Iota(batch)(), (batch, 1))
+    if given.numbers is not None:
+        places = reshape(Iota(op.global_batch)(), (op.global_batch, 1))
+        rows = reduce("sum", given.numbers < places, [1])
+        is_own = reduce("sum", apply("equal", given.numbers, places), [1]) > 0
+        chosen = broadcast_to(rows, (op.global_batch, starts.shape[1]))
+        queries, keys, starts = (
+            where(is_own, Gather(0)(x, chosen), 0) for x in (queries, keys, starts)
+        )
+
+    def firsts(tokens_per_row: int) -> Node:
+        first = rows * tokens_per_row + starts
+        return Pad(0, 0, 1, batch * tokens_per_row)(reshape(first, (first.size,)))
+
+    return _Sequences(queries, keys, firsts(length), firsts(given.key.shape[2]))
+
+
+def _in_place(x: Node, is_ragged: bool) -> Strided:
+    """``x`` where it lies, such as in a joint projection's result, if cuDNN can read it there."""
+    found = as_view(x)
+    (batch, heads, length, size), strides, offset = found.view
+    # NumPy's stride along an axis of length 1 is arbitrary.
+    token = strides[2] if length > 1 else heads * size
+    strides = strides[0] if batch > 1 else length * token, strides[1] if heads > 1 else size, token
+    is_aligned = not any(number % SIZE_MULTIPLE for number in (offset, *strides))
+    has_tokens_first = strides[:2] == (length * token, size)
+    if is_aligned and found.view.strides[3] == 1 and (has_tokens_first or not is_ragged):
+        return found._replace(view=View(x.shape, (*strides, 1), offset))
+    return Strided(transpose(x, TOKENS_FIRST), contiguous(x.shape, TOKENS_FIRST), ())
+
+
+def _fill_one_base(operands: list[Strided]) -> bool:
+    """Whether query, key and value lie side by side in each row of one node, and fill it."""
+    base, offset = operands[0].base, 0
+    width = base.size // math.prod(operands[0].view.shape[::2])
+    for operand in sorted(operands, key=lambda operand: operand.view.offset):
+        shape = _, heads, length, size = operand.view.shape
+        is_beside = operand.view == View(shape, (length * width, size, width, 1), offset)
+        if operand.base is not base or not is_beside:
+            return False
+        offset += heads * size
+    return sum(math.prod(operand.view.shape) for operand in operands) == base.size
+
+
+def _end_to_end(views: tuple[View, ...]) -> tuple[View, ...]:
+    sizes = [math.prod(view.shape) for view in views]
+    return tuple(
+        contiguous(view.shape, TOKENS_FIRST)._replace(offset=sum(sizes[:number]))
+        for number, view in enumerate(views)
     )
-    options = {"q": query, "k": key, "v": value, "attn_scale": float(problem.op.scale)}
-    options["use_causal_mask"] = problem.op.causal
-    if problem.shapes[3:]:
-        options["bias"] = others.pop(0)
-    if fused.is_backward:
-        options |= zip(("o", "stats", "dO", "seq_len_q", "seq_len_kv"), others, strict=True)
-        outputs = graph.sdpa_backward(use_padding_mask=True, **options)
-    else:
-        outputs = graph.sdpa(generate_stats=True, **options)
-    for output, (uid, layout) in zip(outputs, numbered[first_output:], strict=True):
-        (lengths, strides), kind = layout
-        output.set_output(True).set_uid(uid)
-        output.set_data_type(kind).set_dim(lengths).set_stride(strides)
-    return graph
 
 
-def _layout(shape: Shape, swapped: bool) -> tuple[list[int], list[int]]:
-    """Lengths and strides with the heads second, of an array that has them third if ``swapped``."""
-    order = (0, 2, 1, 3) if swapped else (0, 1, 2, 3)
-    return [shape[axis] for axis in order], [math.prod(shape[axis + 1 :]) for axis in order]
+def _unpacked(whole: Node, views: list[View]) -> list[Node]:
+    shapes = [tuple(view.shape[axis] for axis in TOKENS_FIRST) for view in views]
+    return [transpose(part, TOKENS_FIRST) for part in unpacked(whole, shapes)]
+
+
+def _described(extras: dict[str, Node]) -> tuple[tuple[str, tuple[int, ...], DType], ...]:
+    return tuple((name, node.shape, node.dtype) for name, node in extras.items())
+
+
+def _column(x: Node) -> Node:
+    return reshape(x, (x.size, 1, 1, 1))
+
+
+def _ordered_workspace(op: Attention, given: Operands) -> int:
+    """About what the deterministic backward pass needs: the scores' gradient, and the queries'."""
+    batch, heads, length, size = given.query.shape
+    if op.dropout:
+        batch = op.global_batch * (1 if given.ends is None else given.ends.shape[1] + 1)
+    queries, keys = (math.ceil(x / KEY_TILE) * KEY_TILE for x in (length, given.key.shape[2]))
+    return batch * heads * queries * (2 * keys + 8 * size + 16)
+
+
+def _in_halves(op: Attention, given: Operands, incoming: Node | None) -> Node | None:
+    """The same attention for each half of the rows, or of one row's heads."""
+    axis = 0 if given.query.shape[0] > 1 else 1
+    count = given.key.shape[axis]
+    if count == 1:
+        return None
+
+    def part(x: Node, kept: range) -> Node:
+        if (axis and len(x.shape) < 4) or x.shape[axis] == 1:
+            return x
+        each = x.shape[axis] // count
+        return Slice(axis, range(kept.start * each, kept.stop * each))(x)
+
+    results = []
+    for kept in (range(count // 2), range(count // 2, count)):
+        inputs = [part(x, kept) for x in given.nodes]
+        if incoming is None:
+            results.append([op(*inputs)])
+        else:
+            whole = AttentionGradient(op)(part(incoming, kept), *inputs)
+            results.append(unpacked(whole, [x.shape for x in inputs[:3]]))
+
+    def joined(halves: tuple[Node, ...]) -> Node:
+        swapped = (transpose(half, TOKENS_FIRST) for half in halves)
+        return transpose(Concatenate(TOKENS_FIRST[axis])(*swapped), TOKENS_FIRST)
+
+    wholes = list(map(joined, zip(*results, strict=True)))
+    return wholes[0] if incoming is None else packed(wholes)

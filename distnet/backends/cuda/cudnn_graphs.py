@@ -23,6 +23,8 @@ _TYPE_NAMES = {
     DType.bfloat16: "BFLOAT16",
     DType.float32: "FLOAT",
     DType.float64: "DOUBLE",
+    DType.int32: "INT32",
+    DType.int64: "INT64",
 }
 
 
@@ -145,10 +147,14 @@ def _handle() -> int:
     return frontend().create_handle()
 
 
+def data_type(dtype: DType) -> Any:
+    return getattr(frontend().data_type, _TYPE_NAMES[dtype])
+
+
 def new_graph(dtype: DType) -> tuple[Any, Any]:
     """An empty graph for operands of ``dtype``, and cuDNN's name for that type."""
     cudnn = frontend()
-    stored, computed = (getattr(cudnn.data_type, _TYPE_NAMES[x]) for x in (dtype, dtype.wide))
+    stored, computed = data_type(dtype), data_type(dtype.wide)
     # Its public graph is a layer of Python over this one, which chooses among engines of its own.
     graph = cudnn._pybind_module.backend_graph(
         io_data_type=stored,

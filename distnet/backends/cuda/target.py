@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from distnet.backends.cuda import cublas, cufft, grids, widening
-from distnet.backends.cuda.attention import FusedPass, fused_form
+from distnet.backends.cuda.attention import fused_form
+from distnet.backends.cuda.attention_passes import FusedPass
 from distnet.backends.cuda.convolutions import Choice, Convolutions
 from distnet.backends.cuda.cudnn_graphs import Problem
 from distnet.backends.cuda.gathered import gathered_call
