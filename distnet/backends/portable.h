@@ -22,11 +22,13 @@
 
 INLINE float from_bfloat16(uint16_t bits) { return float_of((uint32_t)bits << 16); }
 
+#ifndef HAS_BFLOAT16
 INLINE uint16_t to_bfloat16(float value) {
     const uint32_t bits = bits_of(value);
     const uint32_t nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
     return value != value ? 0x7FC0 : nearest_even;
 }
+#endif
 
 #ifndef __CUDACC_RTC__
 // As in NumPy, these round down, and give 0 for a divisor of 0.

@@ -24,6 +24,9 @@ _C_TYPES = {
 }
 
 
+TYPE_BYTES = {stored: dtype.itemsize for dtype, (stored, _) in _C_TYPES.items()} | {"flag_t": 1}
+
+
 class Operand(NamedTuple):
     name: str
     type: str
@@ -111,6 +114,62 @@ class KernelCode:
     def vectors(self) -> int:
         """The range of ``column``."""
         return self.columns // self.lanes
+
+
+class Phase(NamedTuple):
+    """One loop along a row. Later phases find each of its ``row_totals`` under that one's name."""
+
+    setup: Section
+    """What is the same all along the row."""
+    loop: Section
+    streamed: tuple[Operand, ...]
+    """Those that it reads at its own position. The template has their lanes in ``NAME_read``."""
+    kept: tuple[Statement, ...]
+    """Values that later phases read from an array as long as the row."""
+    stores: tuple[Store, ...]
+    row_totals: tuple[Total, ...]
+    column_totals: tuple[Total, ...]
+
+
+@dataclass(frozen=True)
+class RowCode:
+    """A kernel that takes each ``row`` of a matrix through its ``phases``.
+
+    The template defines ``row``, ``column`` (which counts groups of lanes) and ``lane``.
+    """
+
+    rows: int
+    width: int
+    lanes: int
+    parts: int
+    """How many partial totals there are for each column."""
+    atomic: bool
+    index_bits: int
+    operands: tuple[Operand, ...]
+    phases: tuple[Phase, ...]
+    ending: tuple[Statement, ...]
+    """These and ``row_stores`` run once for each row, after its phases."""
+    row_stores: tuple[Store, ...]
+
+    @property
+    def vectors(self) -> int:
+        """The range of ``column``."""
+        return self.width // self.lanes
+
+    @property
+    def totals(self) -> tuple[Total, ...]:
+        """Those over the rows."""
+        return self.phases[-1].column_totals
+
+    @property
+    def streamed(self) -> list[Operand]:
+        return list(dict.fromkeys(operand for phase in self.phases for operand in phase.streamed))
+
+    product = None
+
+
+def index_bits(*largest: int) -> int:
+    return 32 if max(largest) < 2**30 else 64
 
 
 def memory_type(dtype: DType) -> str:

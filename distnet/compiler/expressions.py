@@ -28,6 +28,9 @@ WRAPPING = {
     "abs": "{0} < 0 ? 0 - (BITS){0} : (BITS){0}",
 }
 
+Reader = Callable[[Index], Value | None]
+"""Gives a node's element at a position, or None if it has to be computed."""
+
 
 class Expressions:
     """Writes ``statements`` for nodes. Those in ``readers`` are read from memory instead.
@@ -36,9 +39,7 @@ class Expressions:
     every load is safe, and none needs a branch.
     """
 
-    def __init__(
-        self, statements: Statements, readers: Mapping[Node, Callable[[Index], Value]]
-    ) -> None:
+    def __init__(self, statements: Statements, readers: Mapping[Node, Reader]) -> None:
         self._statements = statements
         self._readers = readers
         self._values: dict[tuple[Node, Index], Value] = {}
@@ -46,8 +47,12 @@ class Expressions:
     def element(self, node: Node, flat: Index) -> Value:
         if (node, flat) not in self._values:
             reader = self._readers.get(node)
-            self._values[node, flat] = reader(flat) if reader else self._compute(node, flat)
+            self._values[node, flat] = (reader and reader(flat)) or self._compute(node, flat)
         return self._values[node, flat]
+
+    def known(self, node: Node, flat: Index) -> Value | None:
+        """That element, if it has been asked for."""
+        return self._values.get((node, flat))
 
     def _compute(self, node: Node, flat: Index) -> Value:
         match op := node.op:

@@ -11,6 +11,7 @@ from distnet.compiler import patterns
 from distnet.compiler.layout import Layout
 from distnet.compiler.matmul_fusion import absorb_products
 from distnet.compiler.plan import Block
+from distnet.compiler.rows import Matrix, Role, matrix_reduced_by, stretch_of
 from distnet.compiler.target import Call, Target
 from distnet.compiler.tasks import Task
 from distnet.graph.collectives import Collective
@@ -20,6 +21,7 @@ from distnet.graph.pointwise import Map
 
 # A kernel that keeps more than this in registers gets slow.
 MAX_RESULTS = 6
+MAX_ROW_KERNEL_RESULTS = 16
 MAX_CANDIDATES = 8
 
 
@@ -64,6 +66,11 @@ class _Fuser:
         # A library's operand may be a reshape. Kernels read what is behind it, and so meet there.
         self._sources = layout.stored - {x for x in layout.views if isinstance(x.op, Reshape)}
 
+        self._spread = {
+            patterns.behind_free_steps(node.inputs[0]) for node in nodes if stretch_of(node)
+        }
+        """The values that are repeated along rows."""
+
         turns = {node: turn for turn, node in enumerate(collective_order(nodes), start=1)}
         self._last_collective: dict[Node, int] = {}
         for node in nodes:
@@ -89,24 +96,50 @@ class _Fuser:
         swept = [source for source in reads if source.size >= patterns.domain(node)]
         related = {task for source in swept for task in self._touching[source][-MAX_CANDIDATES:]}
         candidates = sorted(related, key=lambda task: -task.number)
-        task = next((task for task in candidates if self._fits(node, reads, task)), None)
-        if task is None:
-            task = Task(len(self.tasks), [])
-            self.tasks.append(task)
+        task = self._task_for(node, reads, candidates)
 
         for source, in_place in reads.items():
             if source not in task.nodes:
-                task.reads[source] = in_place and task.reads.get(source, True)
+                # All along a row, a row kernel reads that row's values.
+                is_own_position = in_place and (not task.matrix or source.size == task.size)
+                task.reads[source] = is_own_position and task.reads.get(source, True)
         task.nodes.append(node)
-        task.wait_for(self.producers_of(reads) - {task})
+        self._delay(task, self.producers_of(reads) - {task})
         self.producers[node] = {task}
         for source in (*swept, node):
             self._touching[source].append(task)
 
-    def _fits(self, node: Node, reads: dict[Node, bool], task: Task) -> bool:
-        if task.size != patterns.domain(node) or len(task.nodes) >= MAX_RESULTS:
-            return False
+    def _task_for(self, node: Node, reads: dict[Node, bool], candidates: list[Task]) -> Task:
+        for task in candidates:
+            needs = self.producers_of(reads) - {task}
+            if not self._keeps_collectives(node, task, needs):
+                continue
+            if self._fits(node, reads, task) and task.can_wait_for(needs):
+                return task
+            is_cycle = any(need.comes_after({task}) for need in needs)
+            if not is_cycle and (matrix := self._shared_matrix(node, reads, task)):
+                task.matrix = matrix
+                return task
+        self.tasks.append(Task(len(self.tasks), []))
+        return self.tasks[-1]
+
+    def _delay(self, task: Task, needs: set[Task]) -> None:
+        """Let ``task``, and so all that follows it, wait for ``needs``."""
+        moves_others = not task.can_wait_for(needs)
+        task.wait_for(needs)
+        for other in self.tasks if moves_others else ():
+            if other.comes_after({task}):
+                other.ancestors |= task.ancestors
+
+    def _keeps_collectives(self, node: Node, task: Task, needs: set[Task]) -> bool:
+        """A collective must not come to wait for work that only a later one needs."""
         if self._last_collective[node] != self._last_collective[task.nodes[0]]:
+            return False
+        deadline = self._deadline_of([node, *task.nodes])
+        return all(self._deadline_of(need.nodes) <= deadline for need in needs | task.needs)
+
+    def _fits(self, node: Node, reads: dict[Node, bool], task: Task) -> bool:
+        if task.matrix or task.size != patterns.domain(node) or len(task.nodes) >= MAX_RESULTS:
             return False
         if len({self._reduction_form(member) for member in (node, *task.nodes)} - {None}) > 1:
             return False
@@ -114,12 +147,33 @@ class _Fuser:
             in_registers = source in task.nodes and not patterns.is_long_reduction(source)
             if task in self.producers[source] and not (in_place and in_registers):
                 return False
-        needs = self.producers_of(reads) - {task}
-        # A collective must not come to wait for work that only a later one needs.
-        deadline = self._deadline_of([node, *task.nodes])
-        if any(self._deadline_of(need.nodes) > deadline for need in needs | task.needs):
-            return False
-        return task.can_wait_for(needs)
+        return True
+
+    def _shared_matrix(self, node: Node, reads: dict[Node, bool], task: Task) -> Matrix | None:
+        """The matrix of the row kernel that ``task`` would be with ``node``, if that gains."""
+        members = [*task.nodes, node]
+        matrix = next(filter(None, map(matrix_reduced_by, members)), None)
+        if matrix is None or task.size != math.prod(matrix):
+            return None
+        roles = {member: matrix.role_of(member) for member in members}
+        by_role = {role: [x for x in members if roles[x] is role] for role in (*Role, None)}
+        sums, large = by_role[Role.COLUMN_TOTAL], by_role[Role.ELEMENTS]
+        own = [source for source in reads if task in self.producers[source]]
+        is_possible = (
+            not by_role[None]
+            and len(members) <= MAX_ROW_KERNEL_RESULTS
+            and len(sums) + len(large) <= MAX_RESULTS
+            and not any(map(self._target.accumulates, by_role[Role.ROW_TOTAL]))
+            and len(set(map(self._reduction_form, sums))) <= 1
+            and (not sums or matrix.width <= self._target.widest_summed_row)
+            and all(source in task.nodes for source in own)
+            and matrix.stays_in_row(node, self._sources, own)
+        )
+        if roles[node] is Role.ROW_VALUE:
+            gains = node in self._spread and bool(own)
+        else:
+            gains = bool(task.matrix or sums) or not set(own).isdisjoint(by_role[Role.ROW_TOTAL])
+        return matrix if is_possible and gains else None
 
     def _deadline_of(self, nodes: Sequence[Node]) -> float:
         return min(self._deadlines[node] for node in nodes)

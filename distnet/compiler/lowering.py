@@ -4,28 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from distnet.compiler import code
-from distnet.compiler.expressions import Expressions
-from distnet.compiler.indices import Index, flatten, variable
+from distnet.compiler.accesses import Access, Memory, operands_of, total_of
+from distnet.compiler.expressions import Expressions, Reader
+from distnet.compiler.indices import flatten, variable
 from distnet.compiler.layout import ALIGNMENT, Layout
 from distnet.compiler.patterns import is_long_reduction
 from distnet.compiler.plan import Kernel, Place
-from distnet.compiler.statements import Statements, Value
+from distnet.compiler.row_lowering import row_code
 from distnet.compiler.target import Target
 from distnet.compiler.tasks import Task
 from distnet.compiler.tiling import Tiling
 from distnet.graph.node import Node
-from distnet.graph.reduction import Reduce
-
-
-class Access(NamedTuple):
-    """How a kernel reaches a stored node."""
-
-    operand: str
-    is_aligned: bool
-    is_packed: bool
 
 
 class Lowerer:
@@ -34,7 +26,7 @@ class Lowerer:
     def __init__(self, layout: Layout, target: Target) -> None:
         self._layout = layout
         self._target = target
-        self._codes: dict[Any, code.KernelCode] = {}
+        self._codes: dict[Any, code.KernelCode | code.RowCode] = {}
 
     def kernel(self, task: Task, computed: Sequence[Node], tiling: Tiling) -> Kernel:
         names: dict[Place, str] = {}
@@ -51,109 +43,55 @@ class Lowerer:
         numbers = {node: number for number, node in enumerate((*accesses, *computed))}
         structure = (
             tiling,
+            task.matrix,
             len(task.nodes),
             *((numbers[node], node.shape, node.dtype, how) for node, how in accesses.items()),
             *((node.op, *(numbers[source] for source in node.inputs)) for node in computed),
         )
         if structure not in self._codes:
-            self._codes[structure] = _Writer(tiling, accesses, self._target).write(task)
+            write = functools.partial(row_code, computed) if task.matrix else _kernel_code
+            self._codes[structure] = write(task, tiling, accesses, self._target)
         return Kernel(self._codes[structure], tiling.rows, tuple(names))
 
 
-class _Writer:
-    def __init__(self, tiling: Tiling, accesses: dict[Node, Access], target: Target) -> None:
-        self._tiling = tiling
-        self._accesses = accesses
-        self._uses_vectors = target.max_vector_width > 0 and tiling.lanes > 1
-        self._statements = Statements()
-        self._lane = variable("lane", tiling.lanes, per_lane=True)
+def _kernel_code(
+    task: Task, tiling: Tiling, accesses: dict[Node, Access], target: Target
+) -> code.KernelCode:
+    memory = Memory(accesses, tiling.lanes, target)
+    lengths = tiling.outer, tiling.rows, tiling.columns // tiling.lanes
+    loops = zip(("outer", "row", "column"), lengths, strict=True)
+    counters = [variable(name, length, per_row=name == "row") for name, length in loops]
+    start, statements = flatten(counters, lengths) * tiling.lanes, memory.statements
+    readers: dict[Node, Reader] = {x: functools.partial(memory.read, x) for x in task.reads}
+    product = None
+    if task.product:
+        multiplied, form = task.product
+        left, right = (accesses[source].operand for source in multiplied.inputs)
+        product = code.ProductTile(left, right, *form, str(multiplied.dtype))
+        readers[multiplied] = lambda flat: memory.read_lanes(multiplied, "product")
+    expressions = Expressions(statements, readers)
 
-    def write(self, task: Task) -> code.KernelCode:
-        tiling, statements = self._tiling, self._statements
-        lengths = tiling.outer, tiling.rows, tiling.columns // tiling.lanes
-        loops = zip(("outer", "row", "column"), lengths, strict=True)
-        counters = [variable(name, length, per_row=name == "row") for name, length in loops]
-        start = flatten(counters, lengths) * tiling.lanes
-        readers = {node: functools.partial(self._read, node) for node in task.reads}
-        product = None
-        if task.product:
-            node, form = task.product
-            left, right = (self._accesses[source].operand for source in node.inputs)
-            product = code.ProductTile(left, right, *form, str(node.dtype))
-            readers[node] = functools.partial(self._read_product, node)
-        expressions = Expressions(statements, readers)
-
-        stores, totals = [], []
-        for node in task.nodes:
-            source = node.inputs[0] if is_long_reduction(node) else node
-            value = expressions.element(source, start + self._lane).code
-            if isinstance(node.op, Reduce) and source is not node:
-                totals.append(self._total(node, node.op, value))
-            else:
-                stores.append(self._store(node, start, value))
-
-        written = {self._accesses[node].operand for node in task.nodes}
-        operands = {
-            how.operand: code.Operand(
-                how.operand, code.memory_type(node.dtype), how.operand in written
-            )
-            for node, how in self._accesses.items()
-        }
-        return code.KernelCode(
-            outer=tiling.outer,
-            columns=tiling.columns,
-            lanes=tiling.lanes,
-            parts=tiling.parts,
-            folds_lanes=tiling.folds_lanes,
-            atomic=tiling.atomic,
-            index_bits=32 if max(statements.largest_index, task.size) < 2**30 else 64,
-            operands=tuple(operands.values()),
-            setup=statements.section(per_row=False),
-            loop=statements.section(per_row=True),
-            stores=tuple(stores),
-            totals=tuple(totals),
-            product=product,
-        )
-
-    def _read(self, node: Node, flat: Index) -> Value:
-        how, lanes, statements = self._accesses[node], self._tiling.lanes, self._statements
-        memory_type, value_type = code.memory_type(node.dtype), code.value_type(node.dtype)
-        start = flat - self._lane
-        is_run = not start.per_lane and start.is_multiple_of(lanes)
-        is_vector = self._uses_vectors and how.is_aligned and is_run
-        if how.is_packed and is_vector and lanes == 8:
-            byte = statements.load(memory_type, how.operand, start // 8, 1)
-            return statements.let(value_type, "{0}[0] >> lane & 1", byte)
-        if how.is_packed:
-            byte, bit = map(statements.index, divmod(flat, 8))
-            return statements.let(value_type, f"{how.operand}[{{0}}] >> ({{1}}) & 1", byte, bit)
-        if is_vector:
-            vector = statements.load(memory_type, how.operand, start, lanes)
-            return statements.let(value_type, code.widened("{0}[lane]", node.dtype), vector)
-        element = code.widened(f"{how.operand}[{{0}}]", node.dtype)
-        return statements.let(value_type, element, statements.index(flat))
-
-    def _read_product(self, node: Node, flat: Index) -> Value:
-        element = Value("product[lane]", per_row=True, per_lane=True)
-        widened = code.widened("{0}", node.dtype)
-        return self._statements.let(code.value_type(node.dtype), widened, element)
-
-    def _store(self, node: Node, start: Index, value: str) -> code.Store:
-        how = self._accesses[node]
-        if how.is_packed:
-            form, start = "bits", start // 8
+    stores, totals = [], []
+    for node in task.nodes:
+        source = node.inputs[0] if is_long_reduction(node) else node
+        value = expressions.element(source, start + memory.lane).code
+        if source is node:
+            stores.append(memory.store(node, start, value))
         else:
-            form = "vector" if self._uses_vectors and how.is_aligned else "single"
-        value = f"{code.narrowing(node.dtype)}({value})" if node.dtype.is_half else value
-        offset = self._statements.index(start).code
-        return code.Store(code.memory_type(node.dtype), how.operand, offset, value, form)
+            totals.append(total_of(node, accesses[node].operand, value))
 
-    def _total(self, node: Node, op: Reduce, value: str) -> code.Total:
-        return code.Total(
-            type=code.value_type(node.dtype),
-            operand=self._accesses[node].operand,
-            value=value,
-            identity=code.literal(op.identity(node.dtype), node.dtype),
-            combine=f"dn_{op.kind}",
-            narrow=code.narrowing(node.dtype),
-        )
+    return code.KernelCode(
+        outer=tiling.outer,
+        columns=tiling.columns,
+        lanes=tiling.lanes,
+        parts=tiling.parts,
+        folds_lanes=tiling.folds_lanes,
+        atomic=tiling.atomic,
+        index_bits=code.index_bits(statements.largest_index, task.size),
+        operands=operands_of(accesses, task.nodes),
+        setup=statements.section(per_row=False),
+        loop=statements.section(per_row=True),
+        stores=tuple(stores),
+        totals=tuple(totals),
+        product=product,
+    )

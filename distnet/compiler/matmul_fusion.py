@@ -82,7 +82,9 @@ def _can_compute(
     """Whether ``kernel`` needs the product of ``task`` tile by tile, and in no other way."""
     (node,) = task.nodes
     results_read = [source for source in kernel.reads if task in producers[source]]
-    if kernel.call or kernel.product or results_read != [node] or not kernel.reads[node]:
+    if kernel.call or kernel.product or kernel.matrix:
+        return False
+    if results_read != [node] or not kernel.reads[node]:
         return False
     tiling = choose_tiling(kernel, computed_nodes(kernel), target)
     has_rows_of_it = (tiling.columns, tiling.lanes) == (node.shape[-1], target.max_vector_width)

@@ -49,6 +49,7 @@ def make_plan(
     required = set(layout.stored)
     choose_stored(nodes, layout, target)
     tasks = fuse(nodes, calls, layout, target)
+    _drop_private_results(tasks, required)
     kernels = _lower([task for task in tasks if task.call is None], required, layout, target)
 
     by_node = {task.nodes[0]: task for task in tasks}
@@ -62,6 +63,14 @@ def make_plan(
     return with_loops_repeated(place_blocks(launches))
 
 
+def _drop_private_results(tasks: Sequence[Task], required: set[Node]) -> None:
+    """What was to be stored for a later phase of the same row kernel stays in that kernel."""
+    wanted = required.union(*(task.reads for task in tasks))
+    for task in tasks:
+        if task.matrix:
+            task.nodes = [node for node in task.nodes if node in wanted]
+
+
 def _lower(
     tasks: Sequence[Task], required: set[Node], layout: Layout, target: Target
 ) -> dict[Task, Kernel]:
@@ -69,11 +78,11 @@ def _lower(
     tilings = {task: choose_tiling(task, computed[task], target) for task in tasks}
     for task, tiling in tilings.items():
         for node in task.nodes:
-            is_private_mask = node.dtype is DType.bool and node not in required
-            if is_private_mask and tiling.lanes == target.max_vector_width == 8:
+            is_mask = node.dtype is DType.bool and node.size == task.size
+            if is_mask and node not in required and tiling.lanes == target.max_vector_width == 8:
                 if not layout.is_outside(node):
                     layout.packed.add(node)
-            elif tiling.atomic and is_long_reduction(node):
+            elif is_long_reduction(node) and target.accumulates(node):
                 layout.place(node).block.zeroed = True
     lowerer = Lowerer(layout, target)
     return {task: lowerer.kernel(task, computed[task], tilings[task]) for task in tasks}
@@ -107,6 +116,8 @@ def _launch(turn: Turn, kernels: Mapping[Task, Kernel], layout: Layout) -> Launc
         if product.scope.backward == node.scope.backward:
             launch.scope = product.scope
         launch.flops = product.op.flops(product)
+    elif task.matrix:
+        launch.name = "row kernel"
     elif len(turn.tasks) == 1:
         launch.name = "reduction" if launch.kernels[0].code.totals else "pointwise"
     else:

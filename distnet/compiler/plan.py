@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from distnet.compiler.code import KernelCode
+from distnet.compiler.code import KernelCode, RowCode
 from distnet.compiler.target import Call
 from distnet.graph.collectives import Group
 from distnet.graph.node import Scope
@@ -41,7 +41,7 @@ class Place(NamedTuple):
 class Kernel:
     """Generated code, with the operands and the number of rows to run it on."""
 
-    code: KernelCode
+    code: KernelCode | RowCode
     rows: int
     operands: tuple[Place, ...]
 

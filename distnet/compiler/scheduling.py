@@ -45,7 +45,8 @@ class _Scheduler:
 
         heavy = {task for task in tasks if task.call or task.product}
         self._leading = _upstream(task for task in heavy if not task.is_collective)
-        self._small = {task for task in tasks if task not in heavy and task.size <= small}
+        plain = [task for task in tasks if task not in heavy and not task.matrix]
+        self._small = {task for task in plain if task.size <= small}
         self._patient = self._small - self._leading
         self._urgent: list[tuple[int, Task]] = []
         self._waiting: list[Task] = []

@@ -46,6 +46,10 @@ class Target:
     """Over how many rows a kernel spreads the work that is the same for each of them."""
     max_vector_width = 0
     """The most elements that one explicit load moves, or 0 if the C compiler finds vectors."""
+    widest_summed_row = 0
+    """The widest row for which a row kernel can also take sums over the rows."""
+    widest_kept_row = 0
+    """The widest row of which a row kernel keeps costly values in arrays, from phase to phase."""
     side_streams = 0
     """How many streams there are for library calls that nothing waits for."""
     overlap = True

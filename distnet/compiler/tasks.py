@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from distnet.compiler import patterns
+from distnet.compiler.rows import Matrix
 from distnet.compiler.target import Call, Product
 from distnet.graph.collectives import Collective
 from distnet.graph.node import Node
@@ -25,6 +27,8 @@ class Task:
     """A bit for the number of each task that is known to come before this one."""
     product: tuple[Node, Product] | None = None
     """A matrix product that the kernel computes itself, in place of reading it."""
+    matrix: Matrix | None = None
+    """Given for a row kernel."""
 
     @property
     def is_collective(self) -> bool:
@@ -32,7 +36,7 @@ class Task:
 
     @property
     def size(self) -> int:
-        return patterns.domain(self.nodes[0])
+        return math.prod(self.matrix) if self.matrix else patterns.domain(self.nodes[0])
 
     def wait_for(self, others: set[Task]) -> None:
         self.needs |= others

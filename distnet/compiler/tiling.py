@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from distnet.compiler import patterns
+from distnet.compiler.rows import Role
 from distnet.compiler.target import Target
 from distnet.compiler.tasks import Task
 from distnet.graph.movement import Movement, Pad, Reshape
@@ -45,6 +46,8 @@ def computed_nodes(task: Task) -> list[Node]:
 
 def choose_tiling(task: Task, computed: Sequence[Node], target: Target) -> Tiling:
     size = task.size
+    if task.matrix:
+        computed = [node for node in computed if node.size >= size]
     # What lies behind padded channels is read one by one, whatever the lanes.
     padded = [x for x in computed if isinstance(x.op, Pad) and x.op.axis == len(x.shape) - 1]
     grain = math.gcd(size, *map(_grain, padded or computed))
@@ -53,6 +56,14 @@ def choose_tiling(task: Task, computed: Sequence[Node], target: Target) -> Tilin
 
     def lanes_for(length: int) -> int:
         return target.vector_width(length, grain, size, itemsize)
+
+    if matrix := task.matrix:
+        lanes = lanes_for(matrix.width)
+        tiling = Tiling(matrix.rows, matrix.width // lanes, lanes, lanes)
+        for node in task.nodes:
+            if matrix.role_of(node) is Role.COLUMN_TOTAL:
+                return tiling._replace(parts=node.shape[1], atomic=target.accumulates(node))
+        return tiling
 
     if reduction := next(filter(patterns.is_long_reduction, task.nodes), None):
         outer, length, inner = reduction.inputs[0].shape

@@ -1,3 +1,4 @@
+//% from "parts.c" import declare, fold_lanes with context
 // One part of the rows, for one group of lanes.
 static inline void {{ name }}_part(
 //% for operand in code.operands
@@ -12,9 +13,7 @@ static inline void {{ name }}_part(
     const index_t part = job / VECTORS % parts;
     const index_t outer = job / VECTORS / parts;
 
-//% for statement in code.setup.shared
-    const {{ statement.type }} {{ statement.name }} = {{ statement.code }};
-//% endfor
+    {{ declare(code.setup.shared) | indent(4) }}
     // Left to itself, GCC 12 can misalign a short array and yet access it with aligned moves.
 //% for statement in code.setup.per_lane
     _Alignas(64) {{ statement.type }} {{ statement.name }}[LANES];
@@ -34,14 +33,10 @@ static inline void {{ name }}_part(
 
     const index_t end = rows * (part + 1) / parts;
     for (index_t row = rows * part / parts; row < end; ++row) {
-//% for statement in code.loop.shared
-        const {{ statement.type }} {{ statement.name }} = {{ statement.code }};
-//% endfor
+        {{ declare(code.loop.shared) | indent(8) }}
         #pragma omp simd
         for (index_t lane = 0; lane < LANES; ++lane) {
-//% for statement in code.loop.per_lane
-            const {{ statement.type }} {{ statement.name }} = {{ statement.code }};
-//% endfor
+            {{ declare(code.loop.per_lane) | indent(12) }}
 //% for store in code.stores
             {{ store.operand }}[{{ store.offset }} + lane] = {{ store.value }};
 //% endfor
@@ -55,8 +50,7 @@ static inline void {{ name }}_part(
 //% for total in code.totals
 //% set totals = total.operand + "_total"
 //% if code.folds_lanes
-    for (index_t lane = 1; lane < LANES; ++lane)
-        {{ totals }}[0] = {{ total.combine }}({{ totals }}[0], {{ totals }}[lane]);
+    {{ fold_lanes(totals, total.combine) | indent(4) }}
     {{ total.operand }}[job] = {{ total.narrow }}({{ totals }}[0]);
 //% else
     for (index_t lane = 0; lane < LANES; ++lane)

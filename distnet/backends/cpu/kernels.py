@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from distnet.backends.cpu.toolchain import build_library
 from distnet.backends.templates import render
-from distnet.compiler.code import KernelCode
+from distnet.compiler.code import KernelCode, RowCode
 from distnet.compiler.plan import Kernel
 from distnet.compiler.target import Runner
 
 FOLDER = Path(__file__).parent
+TEMPLATES = {KernelCode: "kernel.c", RowCode: "row_kernel.c"}
 
 # Without contraction, vector and scalar code round alike, and both as NumPy does.
 FLAGS = ("-O2", "-ftree-vectorize", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
@@ -37,7 +38,7 @@ class _BoundKernel(ctypes.Structure):
 class Kernels:
     """The functions for some kernel codes."""
 
-    def __init__(self, codes: Iterable[KernelCode], threads: int) -> None:
+    def __init__(self, codes: Iterable[KernelCode | RowCode], threads: int) -> None:
         self._threads = threads
         distinct = list(dict.fromkeys(codes))
         count = -(-len(distinct) // KERNELS_PER_UNIT)
@@ -53,21 +54,35 @@ class Kernels:
 
     def _bound(self, kernel: Kernel, arena: int) -> _BoundKernel:
         code, rows = kernel.code, kernel.rows
-        elements = code.outer * rows * code.columns
+        if isinstance(code, RowCode):
+            rows, elements, independent = code.rows, code.rows * code.width, 1
+        else:
+            elements, independent = code.outer * rows * code.columns, code.outer * code.vectors
         threads = max(1, min(self._threads, elements // ELEMENTS_PER_THREAD))
         parts = code.parts if code.totals else min(threads, rows)
-        jobs = code.outer * parts * code.vectors
+        jobs = independent * parts
         addresses = [place.address(arena) for place in kernel.operands]
         operands = (ctypes.c_void_p * len(addresses))(*addresses)
         return _BoundKernel(self._addresses[code], operands, rows, parts, jobs, min(threads, jobs))
 
 
-def _compile(codes: Sequence[KernelCode]) -> dict[KernelCode, int | None]:
+def _compile(codes: Sequence[KernelCode | RowCode]) -> dict[KernelCode | RowCode, int | None]:
     names = {code: f"kernel{number}" for number, code in enumerate(codes)}
-    functions = [render(FOLDER / "kernel.c", name=name, code=code) for code, name in names.items()]
+    functions = [
+        render(FOLDER / TEMPLATES[type(code)], name=name, code=code, halvings=_halvings)
+        for code, name in names.items()
+    ]
     prelude = _source("prelude.c"), _source("../portable.h")
     library = build_library("\n".join([*prelude, *functions]), FLAGS)
     return {code: ctypes.cast(library[name], ctypes.c_void_p).value for code, name in names.items()}
+
+
+def _halvings(lanes: int) -> Iterator[tuple[int, int]]:
+    """The steps that fold ``lanes`` into one: how many take in a partner, and how far away."""
+    while lanes > 1:
+        count = lanes // 2
+        lanes -= count
+        yield count, lanes
 
 
 @functools.cache

@@ -44,6 +44,9 @@ class CpuTarget(Target):
     launch_cost = 20_000
     instruction_cost = 0.25
     rows_per_setup = 1024
+    # These arrays are on a thread's stack.
+    widest_summed_row = 2**13
+    widest_kept_row = 2**14
 
     def __init__(self, settings: Settings, threads: int) -> None:
         self.overlap = settings.overlap

@@ -53,7 +53,8 @@ class CudaDevice:
         self.description = properties["name"].decode()
         capability = 10 * properties["major"] + properties["minor"]
         early = capability >= HOPPER and runtime.driverGetVersion() >= EARLY_LAUNCH_DRIVER
-        self._gpu = Gpu(self.description, capability, properties["multiProcessorCount"], early)
+        count, shared = properties["multiProcessorCount"], properties["sharedMemPerMultiprocessor"]
+        self._gpu = Gpu(self.description, capability, count, early, shared)
         self._versions = {"cupy": cupy.__version__, "nvrtc": "{}.{}".format(*nvrtc.getVersion())}
         if capability < min(nvrtc.getSupportedArchs()):
             raise Refused(

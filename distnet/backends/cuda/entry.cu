@@ -23,7 +23,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void {{ name }}(
 //% else
 //% set body, code = bodies[0]
 //% set resident = team.resident_blocks
-extern "C" __global__ __launch_bounds__(THREADS{{ ", %d" % resident if resident }}) void {{ name }}(
+extern "C" __global__ __launch_bounds__({{ team.threads }}{{ ", %d" % resident if resident }}) void {{ name }}(
 //% for operand in code.operands
     {{ "" if operand.written else "const " }}{{ operand.type }} *{{ "" if team.starts_early else "__restrict__ " }}{{ operand.name }},
 //% endfor

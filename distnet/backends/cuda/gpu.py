@@ -13,6 +13,8 @@ class Gpu(NamedTuple):
     multiprocessors: int
     starts_kernels_early: bool = False
     """Whether a graph can hold programmatic dependent launches."""
+    shared_bytes: int = 0
+    """The shared memory of a multiprocessor."""
 
     @property
     def is_ampere_or_later(self) -> bool:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from distnet.compiler.code import KernelCode
-from distnet.compiler.plan import Kernel
+from distnet.compiler.code import TYPE_BYTES, KernelCode
 
 THREADS = 256
 # A team reads runs of up to 256 bytes from a row, and leaves its other threads to other rows.
@@ -42,6 +41,10 @@ class Team(NamedTuple):
     """Whether its kernel is set up while the one before it still runs."""
 
     @property
+    def threads(self) -> int:
+        return THREADS
+
+    @property
     def per_block(self) -> int:
         return THREADS // (self.column_threads * self.row_threads)
 
@@ -51,9 +54,8 @@ class Grid(NamedTuple):
     blocks: int
 
 
-def choose_team(kernel: Kernel, multiprocessors: int, is_alone: bool) -> Team:
+def choose_team(code: KernelCode, rows: int, multiprocessors: int, is_alone: bool) -> Team:
     """A kernel that shares its launch is not unrolled, which keeps the launch's code short."""
-    code, rows = kernel.code, kernel.rows
     if code.product:
         column_threads = WIDEST_TEAM if code.vectors > WIDEST_TEAM // 2 else WIDEST_TEAM // 2
         row_threads = THREADS // column_threads
@@ -75,9 +77,10 @@ def choose_team(kernel: Kernel, multiprocessors: int, is_alone: bool) -> Team:
     return team._replace(unroll=unroll)
 
 
-def choose_grid(kernel: Kernel, team: Team, multiprocessors: int, resident: int) -> Grid:
+def choose_grid(
+    code: KernelCode, rows: int, team: Team, multiprocessors: int, resident: int
+) -> Grid:
     """``resident`` blocks of the kernel fit on a multiprocessor at once."""
-    code = kernel.code
     independent = _independent_blocks(code, team)
     if _has_fixed_blocks(code):
         return Grid(code.parts, independent * code.parts)
@@ -85,7 +88,7 @@ def choose_grid(kernel: Kernel, team: Team, multiprocessors: int, resident: int)
     if code.totals or code.product:
         density = min(resident, REDUCING_BLOCKS_PER_MULTIPROCESSOR)
     wanted = max(1, density * multiprocessors // independent)
-    tiles = _ceil(kernel.rows, team.product_rows or team.row_threads * team.unroll)
+    tiles = _ceil(rows, team.product_rows or team.row_threads * team.unroll)
     # Of the counts that take equally many passes over the tiles, the least leaves none idle.
     row_blocks = _ceil(tiles, _ceil(tiles, wanted))
     return Grid(row_blocks, independent * row_blocks)
@@ -95,7 +98,7 @@ def shared_bytes(code: KernelCode, team: Team) -> int:
     """The shared memory of a block: for the tiles of its product, and later for its totals."""
     columns = team.column_threads * code.lanes
     operands = team.product_stages * (team.product_rows + columns) * PRODUCT_STEP
-    widths = [8 if total.type in ("int64_t", "double") else 4 for total in code.totals]
+    widths = [TYPE_BYTES[total.type] for total in code.totals]
     for_totals = THREADS * code.lanes * max(widths, default=0)
     return max(2 * (operands + team.product_rows * columns), for_totals)
 

@@ -1,8 +1,4 @@
-//% macro declare(statements)
-//% for statement in statements
-const {{ statement.type }} {{ statement.name }} = {{ statement.code }};
-//% endfor
-//% endmacro
+//% from "parts.cu" import declare, load_all, declare_results, fill_results, store_results
 // The work of one block. Its threads form teams, each of which has one value of `outer`, some
 // columns, and every row_blocks-th tile of the rows.
 INLINE void {{ name }}(
@@ -31,10 +27,7 @@ INLINE void {{ name }}(
     const index_t outer = backwards ? max(OUTER - 1 - own_outer, (index_t)0) : min(own_outer, OUTER - 1);
 
     {{ declare(code.setup.shared) | indent(4) }}
-//% for load in code.setup.loads
-    Vector<{{ load.type }}, {{ load.length }}> {{ load.name }};
-    {{ load.name }}.load({{ load.operand }} + ({{ load.offset }}));
-//% endfor
+    {{ load_all(code.setup.loads) | indent(4) }}
 //% for statement in code.setup.per_lane
     {{ statement.type }} {{ statement.name }}[LANES];
 //% endfor
@@ -112,17 +105,7 @@ INLINE void {{ name }}(
 //% endfor
             }
             if (is_inside) {
-//% for store in code.stores
-//% if store.form == "bits"
-                {{ store.operand }}[{{ store.offset }}] = {{ store.operand }}_bits;
-//% elif store.form == "vector"
-                {{ store.operand }}_lanes.store({{ store.operand }} + ({{ store.offset }}));
-//% else
-                #pragma unroll
-                for (int lane = 0; lane < LANES; ++lane)
-                    {{ store.operand }}[{{ store.offset }} + lane] = {{ store.operand }}_lanes[lane];
-//% endif
-//% endfor
+                {{ store_results(code.stores) | indent(16) }}
             }
         }
     };

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from cupy.cuda import driver
 
 from distnet.backends.cuda.gpu import Gpu
-from distnet.backends.cuda.grids import THREADS, Grid, Team, choose_grid, choose_team, shared_bytes
+from distnet.backends.cuda.grids import Grid, Team, choose_grid, choose_team, shared_bytes
 from distnet.backends.cuda.launching import launch_kernel
 from distnet.backends.cuda.memory import GpuBuffer
-from distnet.backends.cuda.nvrtc import Entry, compile_entries
-from distnet.compiler.code import KernelCode
-from distnet.compiler.plan import Launch
+from distnet.backends.cuda.nvrtc import Body, Entry, compile_entries
+from distnet.backends.cuda.row_grids import RowTeam, choose_row_team
+from distnet.compiler.code import RowCode
+from distnet.compiler.plan import Kernel, Launch
 from distnet.compiler.target import Runner
 from distnet.graph.dtypes import as_dtype
 
@@ -22,18 +24,28 @@ from distnet.graph.dtypes import as_dtype
 LARGEST_EARLY = 2**25
 
 
-def bodies_of(launch: Launch, gpu: Gpu) -> list[tuple[KernelCode, Team]]:
+def bodies_of(launch: Launch, gpu: Gpu) -> list[Body]:
     """The code for each of the kernels of ``launch``."""
-    is_alone = len(launch.kernels) == 1
     early = gpu.starts_kernels_early and launch.moved_bytes <= LARGEST_EARLY
-    return [
-        (x.code, choose_team(x, gpu.multiprocessors, is_alone)._replace(starts_early=early))
-        for x in launch.kernels
-    ]
+
+    def body(kernel: Kernel) -> Body:
+        if isinstance(code := kernel.code, RowCode):
+            return code, choose_row_team(code, gpu)._replace(starts_early=early)
+        team = choose_team(code, kernel.rows, gpu.multiprocessors, len(launch.kernels) == 1)
+        return code, team._replace(starts_early=early)
+
+    return list(map(body, launch.kernels))
 
 
-def entry_of(bodies: Sequence[tuple[KernelCode, Team]]) -> Entry:
+def entry_of(bodies: Sequence[Body]) -> Entry:
     return Entry(tuple(dict.fromkeys(bodies)), is_batch=len(bodies) > 1)
+
+
+def _shared_bytes(body: Body) -> int:
+    code, team = body
+    if isinstance(code, RowCode):
+        return cast(RowTeam, team).shared_bytes(code)
+    return shared_bytes(code, cast(Team, team))
 
 
 class Kernels:
@@ -54,14 +66,14 @@ class Kernels:
         """With ``backwards``, a single kernel starts from its last row."""
         bodies = self._bodies[launch]
         function = self._functions[entry_of(bodies)]
-        shared = max(shared_bytes(*body) for body in bodies)
+        shared, threads = max(map(_shared_bytes, bodies)), bodies[0][1].threads
         driver.funcSetAttribute(
             function, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared
         )
-        resident = driver.occupancyMaxActiveBlocksPerMultiprocessor(function, THREADS, shared)
+        resident = driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared)
         grids = [
-            choose_grid(kernel, team, self._gpu.multiprocessors, resident)
-            for kernel, (_, team) in zip(launch.kernels, bodies, strict=True)
+            self._grid(body, kernel.rows, resident)
+            for kernel, body in zip(launch.kernels, bodies, strict=True)
         ]
         if len(bodies) > 1:
             values = self._job_tables(launch, grids, arena)
@@ -72,8 +84,15 @@ class Kernels:
         blocks = sum(grid.blocks for grid in grids)
         early = bodies[0][1].starts_early and not launch.waits
         return lambda stream: launch_kernel(
-            function, values, stream, blocks, THREADS, shared, early
+            function, values, stream, blocks, threads, shared, early
         )
+
+    def _grid(self, body: Body, rows: int, resident: int) -> Grid:
+        (code, team), multiprocessors = body, self._gpu.multiprocessors
+        if isinstance(code, RowCode):
+            blocks = cast(RowTeam, team).blocks(code, resident * multiprocessors)
+            return Grid(blocks, blocks)
+        return choose_grid(code, rows, cast(Team, team), multiprocessors, resident)
 
     def _job_tables(self, launch: Launch, grids: Sequence[Grid], arena: int) -> list[int]:
         """The addresses of the two tables that entry.cu describes."""

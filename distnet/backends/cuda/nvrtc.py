@@ -14,8 +14,9 @@ from cupy.cuda import nvrtc
 from distnet.backends.cache import cache_path, cached
 from distnet.backends.cuda.gpu import HOPPER
 from distnet.backends.cuda.grids import THREADS, Team
+from distnet.backends.cuda.row_grids import RowTeam
 from distnet.backends.templates import render
-from distnet.compiler.code import KernelCode
+from distnet.compiler.code import KernelCode, RowCode
 
 FOLDER = Path(__file__).parent
 
@@ -27,10 +28,15 @@ MIN_VERSION_FOR_MINIMAL = (12, 4)
 BODIES_PER_UNIT = 4
 
 
+TEMPLATES = {KernelCode: "kernel.cu", RowCode: "row_kernel.cu"}
+
+Body = tuple[KernelCode, Team] | tuple[RowCode, RowTeam]
+
+
 class Entry(NamedTuple):
     """A function to launch: one kernel, or a batch of jobs that each run one of ``bodies``."""
 
-    bodies: tuple[tuple[KernelCode, Team], ...]
+    bodies: tuple[Body, ...]
     is_batch: bool
 
 
@@ -89,8 +95,10 @@ def _source(names: dict[Entry, str]) -> str:
     parts = [prelude()]
     if any(code.product for code, _ in distinct):
         parts += [(FOLDER / "tensor_cores.cu").read_text("utf-8"), render(FOLDER / "product.cu")]
+    if any(isinstance(code, RowCode) for code, _ in distinct):
+        parts.append((FOLDER / "rows.cu").read_text("utf-8"))
     for (code, team), name in functions.items():
-        parts.append(render(FOLDER / "kernel.cu", name=name, code=code, team=team))
+        parts.append(render(FOLDER / TEMPLATES[type(code)], name=name, code=code, team=team))
     for entry, name in names.items():
         bodies = [(functions[body], body[0]) for body in entry.bodies]
         values = {"bodies": bodies, "is_batch": entry.is_batch, "team": entry.bodies[0][1]}

@@ -37,6 +37,15 @@ INLINE uint16_t to_float16(float value) {
     return bits;
 }
 
+#if __CUDA_ARCH__ >= 800
+#define HAS_BFLOAT16
+INLINE uint16_t to_bfloat16(float value) {
+    uint16_t bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+#endif
+
 // For activations, the hardware's approximations are good to a few units in the last place.
 INLINE double quick_exp(double x) { return exp(x); }
 INLINE double quick_reciprocal(double x) { return 1 / x; }

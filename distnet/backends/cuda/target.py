@@ -62,6 +62,7 @@ class CudaTarget(Target):
     instruction_cost = 1 / 16
     rows_per_setup = 64
     max_vector_width = 8
+    widest_summed_row = 4096
     side_streams = 3
 
     def __init__(self, settings: Settings, gpu: Gpu, convolutions: Convolutions | None) -> None:
@@ -169,6 +170,9 @@ class CudaTarget(Target):
         width = min(inner, grids.WIDEST_TEAM * self.max_vector_width)
         wanted = grids.REDUCING_BLOCKS_PER_MULTIPROCESSOR * self._gpu.multiprocessors
         by_device = wanted // (outer * math.ceil(inner / width))
+        if outer == 1 and 1 < inner <= self.widest_summed_row:
+            # A row kernel may take this sum, with a block for each part.
+            by_device = max(by_device, wanted // 2)
         return max(1, min(by_device, length * width // ELEMENTS_PER_PART))
 
     def _product_worth_fusing(self, node: Node) -> Product | None:

@@ -1,19 +1,4 @@
-//% macro declare(statements)
-//% for statement in statements
-const {{ statement.type }} {{ statement.name }} = {{ statement.code }};
-//% endfor
-//% endmacro
-//% macro each_lane(form, lanes)
-{% for lane in range(lanes) %}{{ form % lane }}{{ ", " if not loop.last }}{% endfor %}
-{%- endmacro %}
-//% macro load_vectors(loads)
-//% for load in loads
-//% set vector = vector_type(load.type, load.length)
-//% set whole = load.name + "_vector"
-const {{ vector }} {{ whole }} = *(global const {{ vector }} *)({{ load.operand }} + ({{ load.offset }}));
-const {{ load.type }} {{ load.name }}[] = { {{ each_lane(whole + ".s%d", load.length) }} };
-//% endfor
-//% endmacro
+//% from "parts.cl" import declare, load_vectors, point_to, store_lanes with context
 // The threads of a work-group form teams, each of which has one value of `outer`, some columns,
 // and one of `parts` interleaved shares of the rows.
 kernel __attribute__((reqd_work_group_size({{ team.threads }}, 1, 1)))
@@ -34,10 +19,7 @@ void {{ name }}(
     };
     const index_t OUTER = {{ code.outer }}, VECTORS = {{ code.vectors }};
     const uint32_t COLUMN_GROUPS = (VECTORS + COLUMN_THREADS - 1) / COLUMN_THREADS;
-//% for operand in code.operands
-//% set pointer = "global " + ("" if operand.written else "const ") + operand.type + " *"
-    {{ pointer }}const {{ operand.name }} = ({{ pointer }})({{ pointers[loop.index0] }});
-//% endfor
+    {{ point_to(code.operands) | indent(4) }}
 
     const uint32_t group = get_group_id(0), member = get_local_id(0) % TEAM;
     const uint32_t team = get_local_id(0) / TEAM;
@@ -85,17 +67,7 @@ void {{ name }}(
                 {{ running }} = {{ total.combine }}({{ running }}, {{ total.value }});
 //% endfor
             }
-//% for store in code.stores
-//% if store.form == "vector"
-//% set vector = vector_type(store.type, code.lanes)
-            *(global {{ vector }} *)({{ store.operand }} + ({{ store.offset }})) =
-                ({{ vector }})({{ each_lane(store.operand + "_lanes[%d]", code.lanes) }});
-//% else
-            #pragma unroll
-            for (int lane = 0; lane < LANES; ++lane)
-                {{ store.operand }}[{{ store.offset }} + lane] = {{ store.operand }}_lanes[lane];
-//% endif
-//% endfor
+            {{ store_lanes(code.stores) | indent(12) }}
         }
     }
 //% if code.totals

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from distnet.backends.opencl.building import FOLDER, UNNAMED
 from distnet.backends.opencl.limits import Limits
 from distnet.backends.opencl.memory import Location
 from distnet.backends.templates import render
-from distnet.compiler.code import KernelCode
+from distnet.compiler.code import TYPE_BYTES, KernelCode, RowCode
 from distnet.compiler.plan import Kernel
 from distnet.errors import Refused
 
@@ -50,13 +51,20 @@ class Invocation(NamedTuple):
 
 
 def invocation_of(kernel: Kernel, operands: Sequence[Location], limits: Limits) -> Invocation:
-    code, team = kernel.code, _choose_team(kernel, limits)
-    independent = _ceil(code.outer, team.per_group) * _ceil(code.vectors, team.column_threads)
-    wanted = _ceil(GROUPS_PER_UNIT * limits.compute_units, independent)
-    parts = code.parts if code.totals else min(wanted, _ceil(kernel.rows, team.row_threads))
     parameters, pointers = _passed(operands, limits)
+    code, arguments = kernel.code, list(parameters.values())
+    if isinstance(code, RowCode):
+        template, team = "row_kernel.cl", _row_team(code, limits)
+        groups = _ceil(code.rows, team.per_group)
+    else:
+        template, team = "kernel.cl", _choose_team(code, kernel.rows, limits)
+        independent = _ceil(code.outer, team.per_group) * _ceil(code.vectors, team.column_threads)
+        wanted = _ceil(GROUPS_PER_UNIT * limits.compute_units, independent)
+        parts = code.parts if code.totals else min(wanted, _ceil(kernel.rows, team.row_threads))
+        arguments += [np.int64(kernel.rows), np.uint32(parts)]
+        groups = independent * parts
     source = render(
-        FOLDER / "kernel.cl",
+        FOLDER / template,
         name=UNNAMED,
         code=code,
         team=team,
@@ -66,17 +74,25 @@ def invocation_of(kernel: Kernel, operands: Sequence[Location], limits: Limits) 
     )
     # In OpenCL C, long has 64 bits and long long is reserved.
     source = re.sub(r"(?<=\d)LL\b", "L", source)
-    arguments = [*parameters.values(), np.int64(kernel.rows), np.uint32(parts)]
-    return Invocation(source, arguments, independent * parts, team.threads)
+    return Invocation(source, arguments, groups, team.threads)
 
 
 def vector_type(element: str, length: int) -> str:
     return f"{_NATIVE_NAMES.get(element, element)}{length if length > 1 else ''}"
 
 
-def _choose_team(kernel: Kernel, limits: Limits) -> Team:
-    code, rows = kernel.code, _power_of_two(kernel.rows)
-    threads = _most_threads(code, limits)
+def _row_team(code: RowCode, limits: Limits) -> Team:
+    """Each member adds up the totals of all, so a team is no wider than it has to be."""
+    totals = [total for phase in code.phases for total in phase.row_totals]
+    threads = _most_threads(sum(TYPE_BYTES[total.type] for total in totals), limits)
+    enough = _power_of_two(_ceil(ENOUGH_THREADS * limits.compute_units, code.rows))
+    members = min(max(enough, WIDEST_TEAM), _power_of_two(math.isqrt(code.width)), threads)
+    return Team(members, 1, min(threads // members, _power_of_two(code.rows)))
+
+
+def _choose_team(code: KernelCode, rows: int, limits: Limits) -> Team:
+    rows, kept = _power_of_two(rows), 1 if code.folds_lanes else code.lanes
+    threads = _most_threads(kept * sum(TYPE_BYTES[total.type] for total in code.totals), limits)
     column_threads = min(_power_of_two(code.vectors), max(WIDEST_TEAM, threads // rows), threads)
     row_threads = min(threads // column_threads, rows)
     if code.totals:
@@ -88,10 +104,8 @@ def _choose_team(kernel: Kernel, limits: Limits) -> Team:
     return Team(column_threads, row_threads, per_group)
 
 
-def _most_threads(code: KernelCode, limits: Limits) -> int:
+def _most_threads(bytes_per_thread: int, limits: Limits) -> int:
     """A power of two for which the tables of totals fit in local memory."""
-    widths = [8 if total.type in ("int64_t", "double") else 4 for total in code.totals]
-    bytes_per_thread = sum(widths) * (1 if code.folds_lanes else code.lanes)
     # Some drivers keep a few bytes of the local memory for themselves.
     fitting = (limits.local_bytes - 1) // max(1, bytes_per_thread)
     return _power_of_two(min(MAX_THREADS, limits.threads, fitting) + 1) // 2
