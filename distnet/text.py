@@ -33,7 +33,9 @@ def score_text(name: str, value: float | None) -> str:
     metric = name.removeprefix("val_").partition("/")[0]
     if metric in ("accuracy", "precision", "recall"):
         return f"{value:.2%}"
-    if metric not in ("mae", "rmse"):
+    if metric == "tokens":
+        return f"{value:,.0f}"
+    if metric not in ("mae", "rmse", "perplexity"):
         return f"{value:.4f}"
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:#.4g}"
 

@@ -108,6 +108,10 @@ class Device(Protocol):
     name: str
     description: str
     best_precision: DType
+    has_bfloat16: bool
+    """Whether products in BF16 are as fast as any."""
+    peak_flops: float | None
+    """The most operations that products in half precision can reach in a second, if known."""
     is_synchronous: bool
     """Whether a program has ended when its ``run`` returns."""
     uses_nccl: bool

@@ -40,7 +40,7 @@ from distnet.graph.loop import Body
 from distnet.graph.node import Node, Placeholder, Shape, ancestors, input_node
 from distnet.nn import Module
 from distnet.optim.multipliers import multiplied
-from distnet.tasks.supervised import Supervised
+from distnet.tasks.builtin import BuiltinTask
 from distnet.tasks.task import Task
 
 Mode = Literal["evaluation", "training"]
@@ -90,9 +90,9 @@ def task_fingerprint(task: Task, model: Module, losses: Callable[[int], Any]) ->
     Args:
         losses: Traces the task's losses for a number of samples.
     """
-    if isinstance(task, Supervised) and task.criterion.is_builtin:
+    if isinstance(task, BuiltinTask) and task.criterion.is_builtin:
         return {}
-    own = task.criterion.function if isinstance(task, Supervised) else type(task)
+    own = task.criterion.function if isinstance(task, BuiltinTask) else type(task)
     code = _users_code({own.__module__}, None)
     digests = {"tracer": _digest(_own_code(), announced_size()), "code": code}
     with suppress(Exception):

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from distnet.checkpoint.origin import needs_base, record_of
+from distnet.checkpoint.state import checksum
 from distnet.config.model_section import Model
+from distnet.data.description import Description
 from distnet.data.samples import Samples
+from distnet.data.text import describe, tokenizer_of
 from distnet.errors import Refused
 from distnet.formats import hub
 from distnet.formats.imported import ImportedModel
@@ -66,6 +69,27 @@ def start_from(model: Module, section: Model, shape: Shape | None = None) -> Pre
         )
     mean, std = (tuple((x / hub.WHITE).tolist()) for x in statistics)
     return Pretrained(notes, mean, std)
+
+
+def description_of_weights(section: Model | None) -> Description | None:
+    """What the run in ``model.weights`` knew of its text, whose tokens those weights stand for.
+
+    It has the tokenizer alone, since the new run may have other classes and another length.
+    """
+    if section is None or section.weights is None:
+        return None
+    stored = stored_description(find_weights(section.weights).path, section.weights)
+    tokenizer = (
+        tokenizer_of(Description.from_json(stored)) if stored and "shape" in stored else None
+    )
+    return tokenizer and describe(tokenizer, "text", 1)
+
+
+def base_fingerprint(section: Model | None, model: Module) -> str | None:
+    """A checksum of the weights that LoRA is about to freeze, which checkpoints leave out."""
+    if section is None or section.lora is None:
+        return None
+    return section.origin.shards.fingerprint() if section.origin else checksum(model.state())
 
 
 def with_lora(model: Module, section: Model, precision: DType) -> None:

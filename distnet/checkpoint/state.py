@@ -11,7 +11,7 @@ import numpy as np
 from distnet.comm import Communicator
 from distnet.core.variable import Variable
 from distnet.graph.node import Array
-from distnet.nn import Module
+from distnet.nn import Module, lora
 from distnet.optim import LossScaler, Optimizer
 
 State = Mapping[str, Mapping[str, Variable]]
@@ -24,8 +24,11 @@ Snapshot = Callable[[], dict[str, Array]]
 def state_of(
     model: Module, optimizers: Mapping[str, Optimizer], scalers: Mapping[str, LossScaler]
 ) -> State:
-    """The groups are like ``optimizer.NAME``, or just ``optimizer`` for an empty name."""
-    state = {"model": model.variables()}
+    """The groups are like ``optimizer.NAME``, or just ``optimizer`` for an empty name.
+
+    The weights that LoRA has frozen are left out.
+    """
+    state = {"model": lora.trained_variables(model)}
     state |= {f"optimizer.{name}".rstrip("."): x.variables() for name, x in optimizers.items()}
     return state | {f"scaler.{name}".rstrip("."): x.variables() for name, x in scalers.items()}
 

@@ -57,6 +57,8 @@ def with_target_of(task: Component | None, data: Data) -> Data:
     """Have labels read as a built-in ``task`` needs them, unless ``data.target`` says otherwise."""
     if task is None or task.name not in TASKS or data.options.get("target", "fixed") is not None:
         return data
+    if TASKS[task.name].text_kind:
+        return data
     return replace(data, options=data.options | {"target": TASKS[task.name].target})
 
 

@@ -90,6 +90,10 @@ class DataModule(ABC):
     """The number of outputs that the labels call for, or 0 if that is unknown."""
     notes: tuple[str, ...] = ()
     """What the user should be told of how the samples were split."""
+    tokens_per_sample: float | None = None
+    """For text, the mean number in a training sample, without padding."""
+    val_tokens = 0
+    """For text, those that an evaluation scores."""
     is_resident = False
     """Whether the samples stay on the device."""
     is_held_out_by_position = False
@@ -99,6 +103,11 @@ class DataModule(ABC):
     @abstractmethod
     def description(self) -> Description:
         """What a saved model has to know of its inputs."""
+
+    @property
+    def prompts(self) -> list[str]:
+        """For text, the starts of a few samples, which a model can continue."""
+        return []
 
     @abstractmethod
     def steps_per_epoch(self, batch_size: int) -> int | None: ...

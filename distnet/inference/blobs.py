@@ -39,7 +39,7 @@ def write_outputs(saved: Saved, paths: Sequence[str], out: Path, config: Config)
         outputs = model.outputs({name: Blob(values) for name, values in given.items()})
         return {name: blob.channels_first() for name, blob in outputs.items()}
 
-    device, precision = device_and_precision(config)
+    device, precision = device_and_precision(config, saved.model)
     try:
         with using(device=device, precision=precision, training=False):
             outputs = jit(forward)(inputs)

@@ -55,7 +55,7 @@ def continuation(
             f"The prompt has {len(start):,} tokens, of which the model reads the last {length:,}."
         )
         tell(note, announced_rank())
-    device, precision = device_and_precision(config)
+    device, precision = device_and_precision(config, saved.model)
     options = {"tokens": tokens, "seed": seed, "length": length, **asdict(sampling)}
     with refusing_bad_shapes(config):
         with using(device=device, precision=precision):

@@ -44,6 +44,7 @@ from distnet.training.task_setup import TaskGraph, criterion_of, task_for, with_
 from distnet.training.validation import evaluation_of
 
 MAX_CLASSES_SHOWN = 30
+BATCH_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,12 @@ def _setup(
     saved: Saved, config: Config, data: DataModule, ranks: comm.Communicator
 ) -> EvaluationSetup:
     share = math.ceil(data.val_samples / ranks.size)
-    device, precision = device_and_precision(config)
+    device, precision = device_and_precision(config, saved.model)
+    batch_size = config.train.batch_size
+    if config.data.is_text and not config.has_own_task:
+        batch_size = ranks.size * (
+            config.train.micro_batch or max(1, BATCH_TOKENS // data.shape[0])
+        )
     return EvaluationSetup(
         model=saved.model,
         data=data,
@@ -124,7 +130,7 @@ def _setup(
         precision=precision,
         ranks=ranks,
         readers=readers_for(config),
-        batch_size=config.train.batch_size,
+        batch_size=batch_size,
         rank_batch=shape_and_batch(saved, config, data.description, share)[1],
         micro_batch=config.train.micro_batch,
         seed=config.train.seed,
@@ -133,6 +139,10 @@ def _setup(
 
 
 def _data_to_score(saved: Saved, config: Config) -> DataModule:
+    if config.data.is_text:
+        return _text_to_score(saved, config)
+    if saved.description.is_text:
+        config.refuse("data", f"{saved.name} reads text. Give some in data.path.")
     read = python_data(config) if takes_samples_as_they_are(config) else None
     if isinstance(read, PythonData):
         if read.is_held_out_by_position and changes_to_data(saved.trained_on, read.fingerprint):
@@ -150,6 +160,32 @@ def _data_to_score(saved: Saved, config: Config) -> DataModule:
     for note in match_colours(saved.model, as_samples(dataset.val.inputs), shape):
         tell(note, comm.world().rank)
     return LabelledData(dataset, InOrder(len(dataset.val), 1), shape=shape)
+
+
+def _text_to_score(saved: Saved, config: Config) -> DataModule:
+    """The run's own validation part, or else all that the model was not trained on."""
+    if not saved.description.is_text:
+        config.refuse("data", f"{saved.name} does not read text.")
+    own, options = None, config.data.options
+    with suppress(Refused):
+        own = config_of(saved, ()).data
+    is_own = own is not None and (own.name, own.options.get("path")) == (
+        config.data.name,
+        options.get("path"),
+    )
+    data = config.data.read_text(
+        max_length=getattr(saved.model, "max_length", None),
+        known=saved.description,
+        score_all=not is_own and options.get("val") is None,
+    )
+    contents = {x.recipe["text"].get("content") for x in (saved.description, data.description)}
+    if is_own and len(contents) > 1 and data.is_held_out_by_position:
+        raise _unknown_split(saved, f"or set data.path to other samples. {SCORE_ALL}")
+    for note in data.notes:
+        tell(note, comm.world().rank)
+    if not data.val_samples:
+        raise Refused(f"{data.name} has no validation samples.")
+    return data
 
 
 def _unknown_split(saved: Saved, advice: str) -> Refused:

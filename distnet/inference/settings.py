@@ -8,14 +8,15 @@ from collections.abc import Iterable
 from distnet.backends.device import Device
 from distnet.checkpoint.loading import Saved
 from distnet.config import Config, load_config
-from distnet.core.context import PRECISIONS
 from distnet.data.description import Description
 from distnet.errors import Refused
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape
+from distnet.nn import Module
 from distnet.tasks import task_type
 from distnet.tasks.outputs import Predictor
 from distnet.training.experiment import device_for, readers_for
+from distnet.training.precision import precision_for
 
 LARGEST_BATCH = 256
 BATCH_VALUES = 2**22
@@ -23,7 +24,8 @@ BATCH_VALUES = 2**22
 
 def config_of(saved: Saved, overrides: Iterable[str]) -> Config:
     here = ["device=auto", "precision=auto", "engine={}"]
-    config = load_config(saved.config_path or {}, [*here, *overrides], model_given=True)
+    source, is_text = saved.config_path or {}, saved.description.is_text
+    config = load_config(source, [*here, *overrides], model_given=True, is_text=is_text)
     if saved.task and config.task is None:
         raise Refused(
             f"{saved.name} was trained for the task {saved.task}. Give the run's folder, or add "
@@ -32,9 +34,9 @@ def config_of(saved: Saved, overrides: Iterable[str]) -> Config:
     return config
 
 
-def device_and_precision(config: Config) -> tuple[Device, DType]:
+def device_and_precision(config: Config, model: Module) -> tuple[Device, DType]:
     device = device_for(config)
-    return device, PRECISIONS.get(config.precision, device.best_precision)
+    return device, precision_for(config, device, model)
 
 
 def shape_and_batch(
@@ -55,7 +57,7 @@ def predictor_for(
 ) -> Predictor:
     """For so many ``samples`` of the kind that ``description`` is about."""
     shape, batch_size = shape_and_batch(saved, config, description, samples)
-    device, precision = device_and_precision(config)
+    device, precision = device_and_precision(config, saved.model)
     return Predictor(
         task=task_type(description)(description, tta=config.train.tta),
         model=saved.model,

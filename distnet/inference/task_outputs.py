@@ -85,7 +85,7 @@ class TaskOutputs:
                     stored[first : first + len(values)] = values
 
     def _run(self, chunks: Iterator[Any]) -> Iterator[dict[str, Array]]:
-        device, precision = device_and_precision(self._config)
+        device, precision = device_and_precision(self._config, self._saved.model)
         predict, seed = jit(self._predict), self._config.train.seed
         for chunk in chunks:
             with using(device=device, precision=precision, seed=seed, training=False):

@@ -55,7 +55,7 @@ def classify(saved: Saved, texts: UnlabelledTexts, config: Config) -> Outputs:
     shortest = int(longest * MIN_BUCKET_SHARE)
     buckets = np.array([min(power_of_two(max(int(x), shortest)), longest) for x in lengths])
     found = np.empty((len(texts), saved.description.classes), np.float32)
-    device, precision = device_and_precision(config)
+    device, precision = device_and_precision(config, saved.model)
     for bucket in np.unique(buckets):
         rows = np.flatnonzero(buckets == bucket)
         size = min(len(rows), max(BATCH_TOKENS // bucket, 1))

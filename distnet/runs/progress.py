@@ -59,7 +59,15 @@ class Progress:
         first_step, start = self._first
         return (self._total_steps - step) * (now - start) / (step - first_step)
 
-    def update(self, step: int, epoch: float, loss: float, samples_per_s: float) -> None:
+    def update(
+        self,
+        step: int,
+        epoch: float,
+        loss: float,
+        samples_per_s: float,
+        tokens_per_s: float | None = None,
+        mfu: float | None = None,
+    ) -> None:
         """Note that ``step`` steps are done. Most calls only store that."""
         now = self._clock()
         self._latest = (step, now)
@@ -68,9 +76,11 @@ class Progress:
         if not self._enabled or (now < self._next_display and step < self._total_steps):
             return
 
+        speed = f"{samples_per_s:,.0f} samples/s"
+        if tokens_per_s is not None:
+            speed = f"{tokens_per_s:,.0f} tokens/s" + (f" ({mfu:.0%} of peak)" if mfu else "")
         status = (
-            f"step {step}/{self._total_steps}  epoch {round(epoch, 1):g}  "
-            f"loss {loss:.4f}  {samples_per_s:,.0f} samples/s"
+            f"step {step}/{self._total_steps}  epoch {round(epoch, 1):g}  loss {loss:.4f}  {speed}"
         )
         if seconds_left := self.seconds_left:
             status += f"  {timedelta(seconds=math.ceil(seconds_left))} left"

@@ -28,6 +28,7 @@ from distnet.data.loader import DataModule, Shard
 from distnet.data.reading import Readers
 from distnet.data.samples import BadSample
 from distnet.graph.dtypes import DType
+from distnet.graph.node import Array
 from distnet.nn import Module
 from distnet.tasks.loss import Loss, terms_of
 
@@ -117,6 +118,8 @@ class MeanEvaluation:
         self._number, self._offset, self._status = Variable(0), Variable(0), Status()
         self._sums: dict[tuple[str, str], Variable] = {}
         """For each optimizer and score, the weighted total and the total weight."""
+        self._observed: dict[int, list[Variable]] = {}
+        """For a number of samples, what the latest micro-batch of that size has `observed`."""
         self._plans: dict[Hashable, list[Callable[[], Plan]]] = {}
         self._programs: dict[Hashable, list[Program]] = {}
         self._latest: Scores | None = None
@@ -126,6 +129,17 @@ class MeanEvaluation:
             self._plans[self._loader.first_bucket] = self._trace(self._loader.first_bucket)
             names = list(self._means(dict.fromkeys(self._sums, (0.0, 1.0))))
             require_score(setup.best_by, names, "this task")
+
+    def derived(self, means: Scores) -> Scores:
+        """Further scores, which follow from the means."""
+        return {}
+
+    def observed(self, batch: Any) -> list[Tensor]:
+        """Tensors ``(samples, ...)`` of a batch, which are copied to the host for `observe`."""
+        return []
+
+    def observe(self, arrays: list[Array]) -> None:
+        """Take note of what is `observed` of some of this rank's samples."""
 
     def load(self) -> None:
         if self._loader:
@@ -173,6 +187,9 @@ class MeanEvaluation:
         with comm.busy("evaluating"):
             for piece in self._pieces:
                 self._programs[bucket][-(piece is self._pieces[-1])].run()
+                left = self._setup.data.val_samples - number * piece.batch_size - piece.first
+                if (variables := self._observed[piece.count]) and left > 0:
+                    self.observe([variable.numpy()[:left] for variable in variables])
 
     def _trace(self, bucket: Hashable) -> list[Callable[[], Plan]]:
         """A plan that is replayed for all micro-batches but the last, and one for that."""
@@ -188,7 +205,7 @@ class MeanEvaluation:
         with as_one_step() as trace, using(**settings, step=self._number + FIRST_STEP):
             batch = self._loader.take(self._number, piece, bucket)
             with self._setup.averaged():
-                losses = self._evaluate(batch, piece.count)
+                losses, observed = self._evaluate(batch, piece.count), self.observed(batch)
             row = self._number * piece.batch_size + F.batch_indices(F.zeros(piece.count))
             self._status.record(trace.checks)
 
@@ -196,6 +213,11 @@ class MeanEvaluation:
             # The last batch is filled up with samples that have been counted.
             return F.where(row < self._setup.data.val_samples, x, 0).sum().astype(DType.float32)
 
+        fresh = [Variable.zeros(x.shape, x.dtype.wide) for x in observed]
+        for variable, x in zip(
+            self._observed.setdefault(piece.count, fresh), observed, strict=True
+        ):
+            variable.assign(x)
         for optimizer, loss in losses.items():
             terms = terms_of(loss)
             weight = F.full(piece.count, terms.max_weight) if terms.weight is None else terms.weight
@@ -209,7 +231,8 @@ class MeanEvaluation:
         means = {key: total / (weight or math.nan) for key, (total, weight) in totals.items()}
         losses = [mean for (_, name), mean in means.items() if name == "loss"]
         named = {f"val_{score_name(key, means)}": mean for key, mean in means.items()}
-        return {"val_loss": math.nan} | named | ({"val_loss": sum(losses)} if losses else {})
+        scores = {"val_loss": math.nan} | named | ({"val_loss": sum(losses)} if losses else {})
+        return scores | self.derived(scores)
 
 
 def score_name(key: tuple[str, str], keys: Mapping[tuple[str, str], object]) -> str:

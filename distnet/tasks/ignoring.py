@@ -11,7 +11,7 @@ from distnet.core.tensor import Tensor, tensor
 from distnet.data import Dataset, Split
 from distnet.data.description import Description
 from distnet.data.samples import as_samples
-from distnet.tasks.supervised import Criterion
+from distnet.tasks.builtin import Criterion
 
 # A logit whose probability is 0, and which stays finite when windows are blended.
 IMPOSSIBLE = -1e30

@@ -16,7 +16,7 @@ from distnet.graph.pointwise import StopGradient
 # Lines of metrics have these already.
 RESERVED = (
     *("step", "epoch", "loss", "lr", "loss_scale", "grad_norm", "samples", "samples_per_s"),
-    *("stalled", "failures", "others"),
+    *("stalled", "failures", "others", "tokens_per_s", "mfu"),
 )
 
 

@@ -15,6 +15,7 @@ class Segmentation(ScoredTask):
 
     target, noun, is_dense = "mask", "class", True
     caption = "Classes in the masks"
+    takes_tta = False
     losses = "dice_cross_entropy", "cross_entropy", "dice"
     scores = "dice", "accuracy"
     per_class = "precision", "recall", "dice"

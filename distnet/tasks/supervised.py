@@ -3,54 +3,27 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from distnet.core.checks import unchecked
 from distnet.core.tensor import Tensor
 from distnet.data.augment import Batch
-from distnet.data.description import Description, Target
+from distnet.data.description import Target
 from distnet.formats.imported import ImportedModel
-from distnet.functions.losses import LOSSES, sample_weights
+from distnet.functions.losses import sample_weights
 from distnet.graph.node import Array, Scope, ShapeError, scoped
+from distnet.tasks.builtin import BuiltinTask
 from distnet.tasks.loss import Loss, as_loss, terms_of
 from distnet.tasks.metrics import Metrics
 from distnet.tasks.probabilities import final_activation
-from distnet.tasks.task import Task
 from distnet.text import counted
 
 
-@dataclass(frozen=True)
-class Criterion:
-    """A loss function of outputs and labels, with its keyword arguments."""
-
-    function: Callable[..., Any]
-    options: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def is_builtin(self) -> bool:
-        return self.function in LOSSES.values()
-
-
-class Supervised(Task, ABC):
-    """Learns the labels of the data that ``description`` is about.
-
-    Args:
-        criterion: By default the first of ``losses``. An ignored label is a class's number.
-        tta: The level of test-time augmentation.
-    """
+class Supervised(BuiltinTask, ABC):
+    """Learns the labels of samples, with one output for each class, label or number."""
 
     target: ClassVar[Target]
-    noun: ClassVar[str]
-    """What one output stands for."""
-    heading: ClassVar[str] = "Classes"
-    """The title of a table with a row for each output."""
-    caption: ClassVar[str] = "Classes"
-    """What introduces a list of the outputs' names, in a description of the data."""
-    losses: ClassVar[tuple[str, ...]]
-    """The built-in losses that fit. The first is the default, as is the first of ``scores``."""
-    scores: ClassVar[tuple[str, ...]]
     per_class: ClassVar[tuple[str, ...]]
     values_name: ClassVar[str] = "probabilities"
     """What `values` gives."""
@@ -63,15 +36,6 @@ class Supervised(Task, ABC):
     has_invariant_labels: ClassVar[bool] = True
     """Whether labels are sure to stay right when augmentation shifts or mirrors an image."""
     takes_mixed_labels = True
-
-    def __init__(
-        self, description: Description, criterion: Criterion | None = None, tta: int = 0
-    ) -> None:
-        self.description = description
-        self.criterion = criterion or Criterion(LOSSES[self.losses[0]])
-        self.tta = tta
-        self.best_by = f"val_{self.scores[0]}"
-        self.may_mix_samples = not self.criterion.is_builtin
 
     @abstractmethod
     def metrics(self) -> Metrics:
@@ -127,7 +91,7 @@ class Supervised(Task, ABC):
         function, options = self.criterion.function, self.criterion.options
         if not self.criterion.is_builtin:
             returned = function(outputs, self.targets(labels), **options)
-            name = getattr(function, "__name__", "The loss")
+            name = self.criterion.name
             loss = as_loss(returned, len(outputs), name)
             if taken := [metric for metric in loss.metrics or () if metric in self.scores]:
                 raise ShapeError(f"{name} has a metric {taken[0]}, as its task does. Rename it.")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from distnet.core import trees
 from distnet.core.tensor import Tensor
 from distnet.data.augment import Batch
-from distnet.data.description import Target
 from distnet.graph.node import ShapeError
 from distnet.nn import Module
 from distnet.nn.calls import as_parts_of
@@ -32,7 +32,7 @@ class Task:
     ...         return Loss((error**2).mean(axis=1), metrics={"mae": abs(error).mean(axis=1)})
     """
 
-    target: ClassVar[Target | None] = None
+    target: ClassVar[str | None] = None
     """For a built-in task, the kind of labels that it learns."""
     best_by = "val_loss"
     """The score that ``train.best_by: auto`` stands for."""
@@ -67,6 +67,10 @@ class Task:
         """
         return None
 
+    def continuations(self, model: Any, prompts: Sequence[str]) -> list[dict[str, str]]:
+        """Continue some prompts for the run's report: each ``prompt`` with its ``text``."""
+        return []
+
     def loss_for(self, optimizer: str, model: Module, batch: Any, samples: int) -> Loss:
         """Call and check the loss of the optimizer of this name, which is empty for a lone one."""
         method = f"{optimizer}_loss" if hasattr(self, f"{optimizer}_loss") and optimizer else "loss"
@@ -75,6 +79,10 @@ class Task:
 
     def evaluation(self, setup: EvaluationSetup) -> Evaluation:
         """Make the evaluation, which by default averages what `evaluate` gives on the device."""
+        return MeanEvaluation(self.evaluator(setup), setup)
+
+    def evaluator(self, setup: EvaluationSetup) -> Callable[[Any, int], dict[str, Loss]]:
+        """The function from a validation batch and its size to each optimizer's loss."""
 
         def evaluate(batch: Any, samples: int) -> dict[str, Loss]:
             if (own := self.evaluate(setup.model, batch)) is not None:
@@ -83,7 +91,7 @@ class Task:
             names += [""] * (len(names) < len(setup.optimizers))
             return {name: self.loss_for(name, setup.model, batch, samples) for name in names}
 
-        return MeanEvaluation(evaluate, setup)
+        return evaluate
 
     def _named(self, method: str) -> str:
         return f"{type(self).__name__}.{method}"

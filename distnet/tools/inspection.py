@@ -14,7 +14,7 @@ from distnet.data.description import Target
 from distnet.errors import Refused
 from distnet.graph.node import ancestors
 from distnet.nn.calls import watch_layers
-from distnet.tasks import task_for_target
+from distnet.tasks import TASKS
 from distnet.text import counted, memory, table
 from distnet.training.experiment import Experiment, prepare
 from distnet.training.step import TrainingStep
@@ -70,7 +70,8 @@ class Inspection:
             f"{counted(self.val_samples, 'validation sample')} of {_lengths(self.input_shape)}"
         )
         if self.target:
-            data += f", with {counted(self.classes, task_for_target(self.target).noun)}"
+            noun = next(task.noun for task in TASKS.values() if task.target == self.target)
+            data += f", with {counted(self.classes, noun)}"
         samples = "with the training samples" if self.is_resident else "to which samples stream"
         totals = [
             ("Data", data),

@@ -15,6 +15,7 @@ from typing import Any
 
 from distnet import comm
 from distnet.checkpoint.cadence import Cadence, Cost, Milestone, with_milestone
+from distnet.checkpoint.pretrained import stored_origin
 from distnet.checkpoint.state import Snapshot, first_not_finite, snapshot
 from distnet.checkpoint.store import Store
 from distnet.checkpoint.survivor import settled_copy
@@ -102,10 +103,14 @@ class CheckpointManager:
         if is_best and experiment.ranks.rank == 0:
             self._wait_for_best()
             averages = experiment.averages()
-            self.best, weights = evaluated, snapshot(experiment.model.variables() | averages)
+            variables = {
+                name: averages.get(name, x) for name, x in experiment.saved_variables().items()
+            }
+            self.best, weights = evaluated, snapshot(variables)
             self._writing_best = self._writer.thread.submit(self._write_best, weights, evaluated)
             # A checkpoint of this step can share the copy, if that is of the weights being trained.
-            self._weights = None if averages else weights
+            is_shared = not averages and variables.keys() == self._state["model"].keys()
+            self._weights = weights if is_shared else None
 
     def after(
         self, step: TrainingStep, monitor: Monitor, train_state: Callable[[], TrainState]
@@ -254,6 +259,7 @@ def describe_model(experiment: Experiment) -> dict[str, Any]:
     return {
         **task,
         "model": section and replace(section, freeze=(), weights=None).as_section(),
+        **stored_origin(section, experiment.model),
         "model_shape": experiment.data.shape,
         "model_fingerprint": experiment.model_fingerprint,
         **experiment.data.description.as_json(),

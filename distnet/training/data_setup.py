@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distnet.checkpoint.data_history import trained_on
+from distnet.checkpoint.pretrained import description_of_weights
 from distnet.config import Config
 from distnet.config.data_section import PythonSource
 from distnet.data import Dataset
@@ -16,9 +17,13 @@ from distnet.data.loader import DataModule
 from distnet.data.python import PythonData
 from distnet.data.stalls import unless_stalled
 from distnet.errors import Refused
+from distnet.tasks import TASKS
 from distnet.tasks.ignoring import by_class_number, for_training, padding_label
 from distnet.training.resolve_defaults import sampler_for, with_patches
 from distnet.training.task_setup import criterion_of
+
+if TYPE_CHECKING:
+    from distnet.data.text.module import TextData
 
 # These need to know what an input and a label are.
 LABELLED_KEYS = "augment", "target", "channels", "mean", "std", "balance", "patch"
@@ -29,8 +34,24 @@ def takes_samples_as_they_are(config: Config) -> bool:
     return config.has_own_task and config.data.is_python
 
 
-def read_data(config: Config, history: History) -> Dataset | PythonData:
+def text_kind(config: Config) -> str | None:
+    """The kind of text that the config's task or model needs. With None, the files decide."""
+    if config.task and config.task.name in TASKS:
+        return TASKS[config.task.name].text_kind
+    return "classes" if config.model and config.model.is_causal is False else None
+
+
+def read_data(config: Config, history: History) -> Dataset | PythonData | TextData:
     """Open the data of a run that has this ``history``."""
+    if config.data.is_text:
+        model = config.model
+        return config.data.read_text(
+            seed=config.train.seed,
+            repository=model.repository if model else None,
+            max_length=model.max_length if model else None,
+            kind=text_kind(config),
+            known=description_of_weights(model),
+        )
     if takes_samples_as_they_are(config):
         return python_data(config)
     if history.classes is None:
@@ -68,10 +89,10 @@ def python_data(config: Config) -> Dataset | PythonData:
 
 
 def data_module(
-    config: Config, read: Dataset | PythonData, history: History
+    config: Config, read: Dataset | PythonData | TextData, history: History
 ) -> tuple[DataModule, Mapping[str, Any]]:
     """The data as training takes it, and the record of it that checkpoints and models store."""
-    if isinstance(read, PythonData):
+    if not isinstance(read, Dataset):
         _check_length(config, read)
         return read, {**read.fingerprint, "version": history.version}
     dataset = with_patches(config, read)
@@ -90,7 +111,7 @@ def data_module(
     return data, record
 
 
-def _check_length(config: Config, data: PythonData) -> None:
+def _check_length(config: Config, data: DataModule) -> None:
     train = config.train
     if data.train_samples is None and train.steps is None:
         config.refuse("train.steps", "An iterable data set has no epochs. Set train.steps.")
@@ -98,5 +119,5 @@ def _check_length(config: Config, data: PythonData) -> None:
         config.refuse(
             "train.batch_size",
             f"train.batch_size ({train.batch_size}) is more than the {data.train_samples} "
-            "training samples.",
+            f"training {'rows of data.length tokens' if config.data.is_text else 'samples'}.",
         )

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import fnmatch
-import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distnet import comm
 from distnet.backends.device import Device, Settings
 from distnet.checkpoint.model_fingerprint import Fingerprint, fingerprint, task_fingerprint
 from distnet.checkpoint.model_name import model_name
 from distnet.checkpoint.normalization import normalized_for
-from distnet.checkpoint.pretrained import Pretrained, match_colours, start_from
+from distnet.checkpoint.pretrained import base_fingerprint, match_colours
 from distnet.checkpoint.state import State, state_of
 from distnet.comm.lifetime import set_timeout
 from distnet.config import Config, load_config
-from distnet.config.loading import PACKAGE, Source
+from distnet.config.loading import Source
 from distnet.core.context import PRECISIONS, using
 from distnet.core.devices import device as open_device
 from distnet.core.placement import Placement
@@ -32,20 +29,31 @@ from distnet.data.loader import DataModule, Loader, Shard
 from distnet.data.python import PythonData
 from distnet.data.reading import Readers
 from distnet.data.samples import as_samples
-from distnet.errors import Refused, out_of_host_memory
+from distnet.errors import Refused
 from distnet.graph.dtypes import DType
-from distnet.graph.node import Shape, ShapeError, ancestors
+from distnet.graph.node import ShapeError, ancestors
 from distnet.graph.normalization import BatchNorm
-from distnet.nn import Module
+from distnet.nn import Module, lora
 from distnet.tasks.task import Task
 from distnet.training.data_setup import data_module, read_data
 from distnet.training.host_memory import check_host_memory
+from distnet.training.model_setup import (
+    build_model,
+    choose_trained,
+    load_weights,
+    users_line,
+    with_vocabulary,
+)
+from distnet.training.precision import precision_for
 from distnet.training.rank_consistency import require_uniform
 from distnet.training.resolve_defaults import (
     fits_on,
 )
 from distnet.training.task_setup import TaskGraph, task_for, with_best_by, with_default_loss
 from distnet.training.turns import Turn, turns_for
+
+if TYPE_CHECKING:
+    from distnet.data.text.module import TextData
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,8 @@ class Experiment:
     model_name: str
     """The same for a copy of the model's file in another folder."""
     model_fingerprint: Fingerprint
+    base_fingerprint: str | None
+    """That of the weights that LoRA has frozen."""
     task: Task
     task_fingerprint: Fingerprint
     turns: list[Turn]
@@ -104,6 +114,13 @@ class Experiment:
         """All that a checkpoint holds."""
         optimizers = {turn.name: turn.optimizer for turn in self.turns}
         return state_of(self.model, optimizers, {turn.name: turn.scaler for turn in self.turns})
+
+    def saved_variables(self) -> dict[str, Variable]:
+        """All that a model's file holds. LoRA's base stays in its repository, if it has one."""
+        section = self.config.model
+        if section and section.origin:
+            return lora.trained_variables(self.model)
+        return self.model.variables()
 
     def averages(self) -> dict[str, Variable]:
         """The moving averages of the model's variables, where an optimizer keeps them."""
@@ -174,7 +191,7 @@ def _assemble(
     config: Config,
     ranks: comm.Communicator,
     device: Device,
-    read: Dataset | PythonData,
+    read: Dataset | PythonData | TextData,
     model: Module | None,
     history: History,
 ) -> Experiment:
@@ -189,22 +206,20 @@ def _assemble(
         )
     steps_per_epoch = data.steps_per_epoch(train.batch_size) or train.steps or 1
     total_steps = train.steps or train.epochs * steps_per_epoch
-    precision = PRECISIONS.get(config.precision, device.best_precision)
-    scales_loss = bool(train.loss_scale) or precision is DType.float16
 
-    model = _build_model(config, data.shape, data.classes) if model is None else model
-    if not isinstance(model, Module):
-        config.refuse("model", f"the model should be an nn.Module, not {type(model).__name__}.")
-    _check_engine(config, device, model)
-    model.reseed(train.seed)
+    config = with_vocabulary(config, data)
+    model = build_model(config, data, device, model)
+    precision = precision_for(config, device, model)
+    scales_loss = bool(train.loss_scale) or precision is DType.float16
     if config.model and config.model.weights:
         check_host_memory(config, ranks, device, model)
-    pretrained = _load_weights(config, model, data.shape)
+    pretrained = load_weights(config, model, data.shape)
     notes = [*data.notes, *pretrained.notes]
     if isinstance(data, LabelledData):
         notes += match_colours(model, as_samples(data.dataset.train.inputs), data.shape)
         data.dataset = normalized_for(model, pretrained, config, data.dataset, history.version)
-    _freeze(config, model)
+    base = base_fingerprint(config.model, model)
+    choose_trained(config, model, precision)
     turns = turns_for(config, model, total_steps, scales_loss)
     check_host_memory(config, ranks, device, model, [turn.optimizer for turn in turns])
 
@@ -228,6 +243,7 @@ def _assemble(
         model_fingerprint=fingerprint(
             model, data.shape, config.model.name if config.model else None
         ),
+        base_fingerprint=base,
         task=task,
         task_fingerprint=task_fingerprint(task, model, graph.values),
         turns=turns,
@@ -252,47 +268,6 @@ def _micro_batches(config: Config, ranks: comm.Communicator, graph: TaskGraph) -
     return [replace(group, is_micro_batch=group.count < train.batch_size) for group in groups]
 
 
-def _check_engine(config: Config, device: Device, model: Module) -> None:
-    if config.engine.cudnn == "on" and "cudnn" not in device.versions():
-        config.refuse("engine.cudnn", f"engine.cudnn is on, but the device is {device.name}.")
-    by_layer = config.engine.conv_algorithm
-    for pattern in by_layer if isinstance(by_layer, dict) else ():
-        if not fnmatch.filter(model.modules(), pattern):
-            message = f"{pattern} fits no layer. distnet check lists their names."
-            config.refuse("engine.conv_algorithm", message)
-
-
-def _build_model(config: Config, shape: Shape, classes: int) -> Module:
-    assert config.model is not None
-    try:
-        return config.model.build(shape, classes)
-    except ValueError as error:
-        config.refuse("model", f"{_users_line(error)}{error}")
-    except MemoryError as error:
-        config.refuse("model", f"{_users_line(error)}{out_of_host_memory(error)}")
-
-
-def _load_weights(config: Config, model: Module, shape: Shape) -> Pretrained:
-    if config.model is None:
-        return Pretrained()
-    try:
-        with comm.busy("reading the weights"):
-            return start_from(model, config.model, shape)
-    except Refused as refusal:
-        config.refuse("model.weights", str(refusal))
-
-
-def _freeze(config: Config, model: Module) -> None:
-    if config.model is None or not config.model.freeze:
-        return
-    try:
-        model.freeze(*config.model.freeze)
-    except ValueError as error:
-        config.refuse("model.freeze", str(error))
-    if not model.parameters():
-        config.refuse("model.freeze", "model.freeze leaves no parameter to train.")
-
-
 def _group_size(config: Config, graph: TaskGraph) -> int:
     """Samples that have to be held together. Without batch norm, each stands alone."""
     group_size, micro_batch = config.train.group_size, config.train.micro_batch
@@ -313,14 +288,4 @@ def refusing_bad_shapes(config: Config) -> Iterator[None]:
     try:
         yield
     except ShapeError as error:
-        raise Refused(f"{_users_line(error) or config.source + ': '}{error}") from error
-
-
-def _users_line(error: Exception) -> str:
-    """The last place on the way to ``error`` that is in neither distnet nor Python's library."""
-    libraries = PACKAGE, Path(traceback.__file__).parent
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename)
-        if path.is_file() and not any(map(path.is_relative_to, libraries)):
-            return f"{frame.filename}:{frame.lineno}: "
-    return ""
+        raise Refused(f"{users_line(error) or config.source + ': '}{error}") from error

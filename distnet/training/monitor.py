@@ -23,6 +23,7 @@ from distnet.training.callbacks import Callbacks
 from distnet.training.diagnosis import ADVICE
 from distnet.training.experiment import Experiment
 from distnet.training.step import Metrics, TrainingStep
+from distnet.training.throughput import rates_of
 from distnet.training.usage import Usage
 
 # The host reads a step's metrics once this many later steps are queued behind it.
@@ -89,7 +90,8 @@ class Monitor:
             number, is_logged, is_checked, arrival = self._awaited.popleft()
             metrics, mark = arrival(), (number, time.perf_counter() - self._usage.paused_seconds)
             speed = self._speed(self._last_shown, mark)
-            self._progress.update(number, self._epoch(number), metrics.loss, speed)
+            rates = rates_of(self._experiment, self._step, speed)
+            self._progress.update(number, self._epoch(number), metrics.loss, **rates)
             self._last_shown = mark
             if mark[1] - self._last_status >= STATUS_SECONDS:
                 self._write_status(number, round(speed, 1))
@@ -129,7 +131,7 @@ class Monitor:
             lr=metrics.lr,
             loss_scale=metrics.loss_scale,
             **metrics.others,
-            samples_per_s=round(speed, 1),
+            **rates_of(self._experiment, self._step, speed),
         )
 
     def _write_status(self, step: int, speed: float | None) -> None:

@@ -30,6 +30,7 @@ from distnet.formats.checkpoint import Checkpoint
 from distnet.formats.imported import expected_variables
 from distnet.formats.safetensors import load_model, read_description
 from distnet.graph.node import Array
+from distnet.nn import lora
 from distnet.runs.folder import RunFolder, read_object
 from distnet.text import counted
 from distnet.training.experiment import Experiment
@@ -100,6 +101,7 @@ def details_of(experiment: Experiment, train_state: TrainState) -> dict[str, Any
         **({"task_fingerprint": own} if (own := experiment.task_fingerprint) else {}),
         "model_name": experiment.model_name,
         "model_fingerprint": experiment.model_fingerprint,
+        **({"base": base} if (base := experiment.base_fingerprint) else {}),
         "scales_loss": experiment.scales_loss,
         "standing": asdict(train_state),
     }
@@ -158,7 +160,11 @@ def _examine(
 
 
 def _misfits(experiment: Experiment, saved: Mapping[str, Array]) -> list[str]:
-    return misfits(expected_variables(experiment.model, saved), saved)
+    model = experiment.model
+    # A checkpoint lacks the weights that LoRA has frozen, and a model's file may have them.
+    frozen = model.variables().keys() - lora.trained_variables(model).keys() - saved.keys()
+    expected = expected_variables(model, saved)
+    return misfits({name: x for name, x in expected.items() if name not in frozen}, saved)
 
 
 def _resume(start: Start, checkpoint: Checkpoint, changes: list[Change]) -> None:
@@ -206,6 +212,8 @@ def _changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]
     before, now = earlier.get("task_fingerprint", {}), experiment.task_fingerprint
     if has_changed(before, now, "training"):
         changes.append(Change("the task", "as it was trained", "its loss is now another"))
+    if earlier.get("base", experiment.base_fingerprint) != experiment.base_fingerprint:
+        changes.append(Change("the model's frozen weights", "as they were adapted", "others"))
     if to_data := changes_to_data(earlier, experiment.trained_on):
         return changes + to_data
     # Data is often copied to a folder of each job's own, and is then the same at another path.

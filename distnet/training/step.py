@@ -56,6 +56,7 @@ class TrainingStep:
         self._programs: dict[Hashable, dict[Program, int]] = {}
         self.loader = loader or experiment.train_loader()
         self.steps_taken = 0
+        self._bucket = self.loader.first_bucket
         self._planners = self._planners_for(experiment)
         self._first_plans = self._plan(self.loader.first_bucket)
         self.plans = [plan for plan, _ in self._first_plans]
@@ -66,6 +67,12 @@ class TrainingStep:
         arena_bytes = max(plan.arena_bytes for plan in self.plans)
         buffers = {buffer: size for plan in self.plans for buffer, size in plan.buffers.items()}
         return arena_bytes + sum(buffers.values())
+
+    @property
+    def flops(self) -> int:
+        """The operations of this rank's products and attention, in the latest step's plans."""
+        programs = self._programs[self._bucket].items()
+        return sum(count * x.flops for program, count in programs for x in program.plan.launches)
 
     @property
     def replays(self) -> dict[Program, int]:
@@ -90,7 +97,7 @@ class TrainingStep:
     def run(self) -> None:
         """Start the next step. A batch with new padded lengths is compiled for first."""
         at_step(self.steps_taken + 1)
-        bucket = self.loader.deliver(self.steps_taken)
+        self._bucket = bucket = self.loader.deliver(self.steps_taken)
         if bucket not in self._programs:
             self._programs[bucket] = self._compile(self._plan(bucket))
         for program, count in self._programs[bucket].items():

@@ -18,11 +18,11 @@ from distnet.data.loader import DataModule
 from distnet.functions import LOSSES
 from distnet.graph.node import Node
 from distnet.nn import Module
-from distnet.tasks import TASKS, task_type
+from distnet.tasks import TASKS, builtin_type
+from distnet.tasks.builtin import Criterion
 from distnet.tasks.ignoring import by_class_number
 from distnet.tasks.loss import Loss
 from distnet.tasks.mixing import mixes_samples
-from distnet.tasks.supervised import Criterion, Supervised
 from distnet.tasks.task import Task
 
 
@@ -30,7 +30,7 @@ def with_default_loss(config: Config, description: Description) -> Config:
     """``config`` with the loss that the labels call for, unless it names one or a user's task."""
     if config.has_own_task:
         return config
-    kind, loss = task_type(description), config.loss
+    kind, loss = builtin_type(description), config.loss
     about = f"data whose target is {description.target}"
     if config.task and TASKS[config.task.name] is not kind:
         config.refuse("task.name", f"{config.task.name} does not fit {about}.")
@@ -40,7 +40,7 @@ def with_default_loss(config: Config, description: Description) -> Config:
         config.refuse(
             "loss.name", f"{loss.name} does not fit {about}. Use {', '.join(kind.losses)}."
         )
-    if config.train.tta and kind.is_dense:
+    if config.train.tta and not kind.takes_tta:
         config.refuse("train.tta", f"train.tta does not work on {about}.")
     return config.model_copy(update={"loss": loss})
 
@@ -50,16 +50,11 @@ def criterion_of(config: Config) -> Criterion:
     return Criterion(config.loss.factory, config.loss.options)
 
 
-def supervised_task(config: Config, description: Description) -> Supervised:
-    """The built-in task for labelled data."""
-    criterion = by_class_number(criterion_of(config), description)
-    return task_type(description)(description, criterion, config.train.tta)
-
-
 def task_for(config: Config, description: Description) -> Task:
     """The user's own task, or else the built-in one."""
     if config.task is None or not config.has_own_task:
-        return supervised_task(config, description)
+        criterion = by_class_number(criterion_of(config), description)
+        return builtin_type(description)(description, criterion, config.train.tta)
     try:
         task = config.task.build()
     except ValueError as error:

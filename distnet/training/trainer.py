@@ -25,7 +25,7 @@ from distnet.training.resuming import Start
 from distnet.training.step import TrainingStep
 from distnet.training.summary import introduction, summary_of
 from distnet.training.usage import Usage
-from distnet.training.validation import evaluation_in_training, sampling
+from distnet.training.validation import continuations, evaluation_in_training, sampling
 
 
 class Trainer:
@@ -189,8 +189,12 @@ class Trainer:
     def _write_evaluation(self, is_finished: bool) -> None:
         details, ranks = self._evaluation.details() or {}, self._experiment.ranks
         with ranks.agreed(), comm.busy("generating samples"):
-            if is_finished and ranks.rank == 0 and (samples := self._sample()):
-                details["samples"] = samples
+            if is_finished and ranks.rank == 0:
+                samples = {
+                    "samples": self._sample(),
+                    "text_samples": continuations(self._experiment),
+                }
+                details |= {key: found for key, found in samples.items() if found}
         if details and self._train_state.last:
             self._folder.write_evaluation({"step": self._train_state.last["step"], **details})
 
@@ -207,7 +211,8 @@ class Trainer:
     def _save_model(self) -> None:
         experiment, path = self._experiment, self._folder.model_path
         try:
-            save_model(path, experiment.model.state(), describe_model(experiment))
+            arrays = {name: x.numpy() for name, x in experiment.saved_variables().items()}
+            save_model(path, arrays, describe_model(experiment))
         except OSError as error:
             raise cannot_write(path, error) from error
 

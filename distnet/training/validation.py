@@ -13,8 +13,10 @@ from distnet.core.context import using
 from distnet.core.jit import trace_step
 from distnet.core.tensor import Tensor, tensor
 from distnet.core.variable import Variable
+from distnet.errors import Refused
 from distnet.graph.dtypes import DType
 from distnet.graph.node import ShapeError
+from distnet.runs.logs import logger
 from distnet.tasks.evaluation import FIRST_STEP, Evaluation, EvaluationSetup, UnknownScore
 from distnet.tasks.pictures import as_png
 from distnet.tasks.task import Task
@@ -59,6 +61,19 @@ def evaluation_in_training(experiment: Experiment) -> Evaluation:
         evaluation = evaluation_of(config, experiment.task, setup)
     require_direction(config)
     return evaluation
+
+
+def continuations(experiment: Experiment) -> list[dict[str, str]]:
+    """What the model makes of a few prompts, if its task generates text."""
+    if not (prompts := experiment.data.prompts):
+        return []
+    try:
+        with experiment.active(), averaged(experiment.turns):
+            return experiment.task.continuations(experiment.model, prompts)
+    except Refused as refusal:
+        # The run is not saved yet, and samples are not worth losing it for.
+        logger.warning(f"The report will have no samples. {refusal}")
+        return []
 
 
 def sampling(experiment: Experiment) -> Callable[[], list[str]]:

@@ -29,6 +29,8 @@ class CpuDevice:
 
     name = "cpu"
     best_precision = DType.float32
+    has_bfloat16 = False
+    peak_flops: float | None = None
     is_synchronous = True
     uses_nccl = False
 

@@ -14,6 +14,7 @@ from distnet.backends.cuda.convolutions import Convolutions
 from distnet.backends.cuda.discovery import CPU_INSTEAD, bus_id, loaded_nccl
 from distnet.backends.cuda.gpu import HOPPER, TURING, Gpu
 from distnet.backends.cuda.memory import GpuBuffer, free_bytes
+from distnet.backends.cuda.peaks import peak_flops
 from distnet.backends.cuda.placement import allow_sharing
 from distnet.backends.cuda.program import CudaProgram
 from distnet.backends.cuda.staging import GpuStagingBuffer
@@ -62,6 +63,8 @@ class CudaDevice:
                 f'with: pip install "distnet[cuda12]". {CPU_INSTEAD}'
             )
         self.best_precision = DType.float16 if self._gpu.has_tensor_cores else DType.float32
+        self.has_bfloat16 = self._gpu.is_ampere_or_later
+        self.peak_flops = peak_flops(self.description)
         self._convolutions = _cudnn(settings, self._gpu)
         if self._convolutions:
             self._versions["cudnn"] = self._convolutions.version

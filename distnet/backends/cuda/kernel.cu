@@ -82,23 +82,11 @@ INLINE void {{ name }}(
             product.load(Tiles::result(MODULO(first + turn * ROW_THREADS, Tiles::ROWS),
                                        threadIdx.x % COLUMN_THREADS));
 //% endif
-//% for store in code.stores
-//% if store.form == "bits"
-            uint32_t {{ store.operand }}_bits = 0;
-//% else
-            Vector<{{ store.type }}, LANES> {{ store.operand }}_lanes;
-//% endif
-//% endfor
+            {{ declare_results(code.stores) | indent(12) }}
             #pragma unroll
             for (int lane = 0; lane < LANES; ++lane) {
                 {{ declare(code.loop.per_lane) | indent(16) }}
-//% for store in code.stores
-//% if store.form == "bits"
-                {{ store.operand }}_bits |= (uint32_t)({{ store.value }}) << lane;
-//% else
-                {{ store.operand }}_lanes[lane] = {{ store.value }};
-//% endif
-//% endfor
+                {{ fill_results(code.stores) | indent(16) }}
 //% for total in code.totals
 //% set running = total.operand + "_total[lane]"
                 if (is_inside) {{ running }} = {{ total.combine }}({{ running }}, {{ total.value }});

@@ -78,26 +78,14 @@ INLINE void {{ name }}(
                 {{ operand.name }}_read.load({{ source }} + column * LANES);
 //% endif
 //% endfor
-//% for store in phase.stores
-//% if store.form == "bits"
-                uint32_t {{ store.operand }}_bits = 0;
-//% else
-                Vector<{{ store.type }}, LANES> {{ store.operand }}_lanes;
-//% endif
-//% endfor
+                {{ declare_results(phase.stores) | indent(16) }}
 //% for total in phase.row_totals
                 {{ total.type }} {{ total.operand }}_turn = {{ total.operand }};
 //% endfor
                 #pragma unroll
                 for (int lane = 0; lane < LANES; ++lane) {
                     {{ declare(phase.loop.per_lane) | indent(20) }}
-//% for store in phase.stores
-//% if store.form == "bits"
-                    {{ store.operand }}_bits |= (uint32_t)({{ store.value }}) << lane;
-//% else
-                    {{ store.operand }}_lanes[lane] = {{ store.value }};
-//% endif
-//% endfor
+                    {{ fill_results(phase.stores) | indent(20) }}
 //% for total in phase.row_totals
                     {{ total.operand }}_turn = {{ total.combine }}({{ total.operand }}_turn, {{ total.value }});
 //% endfor
@@ -110,17 +98,7 @@ INLINE void {{ name }}(
 //% for total in phase.row_totals
                     {{ total.operand }} = {{ total.operand }}_turn;
 //% endfor
-//% for store in phase.stores
-//% if store.form == "bits"
-                    {{ store.operand }}[{{ store.offset }}] = {{ store.operand }}_bits;
-//% elif store.form == "vector"
-                    {{ store.operand }}_lanes.store({{ store.operand }} + ({{ store.offset }}));
-//% else
-                    #pragma unroll
-                    for (int lane = 0; lane < LANES; ++lane)
-                        {{ store.operand }}[{{ store.offset }} + lane] = {{ store.operand }}_lanes[lane];
-//% endif
-//% endfor
+                    {{ store_results(phase.stores) | indent(20) }}
                 }
             }
 

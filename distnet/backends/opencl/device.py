@@ -25,6 +25,8 @@ class OpenClDevice:
 
     name = "opencl"
     best_precision = DType.float32
+    has_bfloat16 = False
+    peak_flops: float | None = None
     is_synchronous = False
     uses_nccl = False
 

@@ -66,6 +66,8 @@ class TextData(DataModule):
         self.train_tokens = self.train_rows.scored_tokens
         """The tokens that an epoch scores. For a classifier, those that it reads."""
         self.val_tokens = self.val_rows.scored_tokens
+        kept = store.train.tokens - self.train_rows.cut_tokens
+        self.tokens_per_sample = min(length, kept / max(1, self.train_samples))
         self.classes = len(self.class_names) or tokenizer.size
         self.is_held_out_by_position = 0 < store.header.share < 1
         self.notes = (*notes, *store.header.notes, *self._cut_off())
