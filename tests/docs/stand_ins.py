@@ -148,6 +148,14 @@ def from_the_checkout(source, path):
     path.symlink_to(ROOT / source)
 
 
+def corpus(path):
+    path.write_text("".join(f"Line {number} of a short story.\n" for number in range(200)))
+
+
+def questions(path):
+    path.write_text("text,label\n" + "".join(f"Question {n},{'ab'[n % 2]}\n" for n in range(40)))
+
+
 STAND_INS = {
     **dict.fromkeys(shipped_configs(), shipped),
     **dict.fromkeys(["photos", "test"], photos),
@@ -155,6 +163,7 @@ STAND_INS = {
     **dict.fromkeys(["model.onnx", "net.onnx"], exported),
     **dict.fromkeys(["solver.prototxt", "cifar10_quick_solver.prototxt"], solver),
     "cat.jpg": picture,
+    "corpus.txt": corpus,
     "deploy.prototxt": lambda path: path.write_text(NETWORK),
     "examples": partial(from_the_checkout, "examples"),
     "input.npz": caffe_input,
@@ -163,6 +172,7 @@ STAND_INS = {
     "net.prototxt": caffe_network,
     "new": new,
     "new/*.nii.gz": new_scans,
+    "questions.csv": questions,
     "runs/scans": run_on_scans,
     "scans": scans,
 }

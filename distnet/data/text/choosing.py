@@ -14,7 +14,7 @@ BUILT_IN = ("characters", "bytes")
 
 @dataclass(frozen=True)
 class Choice:
-    """The tokenizers that a job could use, with the first that is given taking precedence."""
+    """The tokenizers that a job could use. The first that is given counts."""
 
     named: str | None
     """By ``data.tokenizer``."""

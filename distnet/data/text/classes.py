@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -41,11 +42,22 @@ def _learned(store: Store) -> list[str]:
         names = [names[number] for number in np.unique(store.train.values)]
     if len(names) < 2:
         raise Refused(f"Every text has the label {names[0]}. Set data.label to another column.")
+    _check_spellings(names, places)
+    return in_order(names)
+
+
+def _check_spellings(names: Sequence[str], places: Mapping[str, str]) -> None:
+    """Refuse labels that are likely to be slips, and would each become a class."""
+    advice = "Mend it, or list all classes in data.classes."
     spellings: dict[str, str] = {}
     for name in names:
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := spellings.setdefault(plain, name)) != name:
             raise Refused(
-                f"{places[name]}: the label {name} differs only in case from {other}. Spell them "
-                "alike, or list both in data.classes."
+                f"{places[name]}: the label {name} is nearly the same as {other}. {advice}"
             )
-    return in_order(names)
+    words = [name for name in names if not name.lstrip("-").isdecimal()]
+    if words and 2 * len(words) < len(names):
+        raise Refused(
+            f"{places[words[0]]}: the label {words[0]} stands among whole numbers. {advice}"
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import itertools
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from distnet.data.files.text import UNPACKERS
 from distnet.errors import Refused
 
 BLOCK_CHARACTERS = 2**16
+HEAD_BLOCKS = 4
 
 
 @contextmanager
@@ -26,7 +28,8 @@ def open_text(path: str, encoding: str | None) -> Iterator[TextIO]:
         try:
             yield file
         except UnicodeDecodeError:
-            raise not_text(path, _first_bad_line(path, encoding), encoding) from None
+            line = _first_bad_line(path, encoding)
+            raise _not_text(path, line, f"bytes that are not {encoding or 'UTF-8'}") from None
 
 
 def blocks_of(path: str, encoding: str | None) -> Iterator[str]:
@@ -35,14 +38,19 @@ def blocks_of(path: str, encoding: str | None) -> Iterator[str]:
         line = 1
         while block := file.read(BLOCK_CHARACTERS):
             if "\0" in block:
-                raise not_text(path, line + block.count("\n", 0, block.index("\0")), encoding)
+                raise _not_text(path, line + block.count("\n", 0, block.index("\0")), "a NUL byte")
             line += block.count("\n")
             yield block
 
 
-def not_text(path: str, line: int, encoding: str | None) -> Refused:
+def head_of(path: str, encoding: str | None) -> str:
+    """The first blocks of a file, by which its layout is judged."""
+    return "".join(itertools.islice(blocks_of(path, encoding), HEAD_BLOCKS))
+
+
+def _not_text(path: str, line: int, found: str) -> Refused:
     return Refused(
-        f"{path}:{line}: this is not text in {encoding or 'UTF-8'}. If the file is text, set "
+        f"{path}:{line}: this line has {found}. If the file is text in another encoding, set "
         "data.encoding, as in data.encoding=cp1252 for one from Windows."
     )
 

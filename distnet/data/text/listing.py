@@ -54,21 +54,21 @@ def list_files(paths: Sequence[str]) -> Listing:
             )
         files += filter(_is_data, inside)
         others += [file for file in inside if not _is_data(file)]
-    note = f"Left out {counted(len(others), 'file')} that are not data by their names, such as"
+    note = f"Left out {counted(len(others), 'file')} by name or extension, starting with"
     return Listing(files, [f"{note} {others[0]}."] if others else [])
 
 
 def named_parts(files: Sequence[str]) -> tuple[list[str], list[str]]:
     """The training and the validation files, if the name or folder of every file says which."""
-    parts = [
-        PARTS.get(posixpath.basename(posixpath.dirname(file)).lower()) or part_of(file)
-        for file in files
-    ]
-    if None in parts:
-        return list(files), []
-    roles = choose_parts(parts)
-    chosen = [(file, roles[part]) for file, part in zip(files, parts, strict=True) if part in roles]
-    return [x for x, role in chosen if role == TRAIN], [x for x, role in chosen if role != TRAIN]
+    by_folder = [PARTS.get(posixpath.basename(posixpath.dirname(x)).lower()) for x in files]
+    for parts in by_folder, list(map(part_of, files)):
+        if None not in parts and "train" in parts and len(set(parts)) > 1:
+            roles = choose_parts(parts)
+            found = [
+                (x, roles[part]) for x, part in zip(files, parts, strict=True) if part in roles
+            ]
+            return [x for x, y in found if y == TRAIN], [x for x, y in found if y != TRAIN]
+    return list(files), []
 
 
 def content_digest(files: Sequence[str]) -> str:

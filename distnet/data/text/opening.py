@@ -23,7 +23,6 @@ from distnet.data.text.tokenizer import Tokenizer
 from distnet.data.text.writing import Corpus
 from distnet.errors import Refused
 from distnet.redaction import redact
-from distnet.text import counted
 
 # For a model that takes any length, and so is trained from scratch.
 DEFAULT_LENGTH = 256
@@ -99,7 +98,10 @@ def corpus_of(source: TextFiles, needs: Needs) -> tuple[Corpus, list[str]]:
     elif source.val is None or (needs.score_all and share != 1):
         listed, (files, val_files) = len(files), named_parts(files)
         if val_files:
-            notes.append(f"By their names, {counted(len(val_files), 'file')} of {listed} validate.")
+            notes.append(
+                f"By the files' names, {len(files):,} of {listed:,} are for training "
+                f"and {len(val_files):,} for validation."
+            )
     if needs.score_all and val_files:
         files, val_files = val_files, []
     content = content_digest(files)

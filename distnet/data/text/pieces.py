@@ -16,6 +16,7 @@ CONTEXT_CHARACTERS = 128
 MAX_ATTEMPTS = 16
 # The ends of words: before a space or else, for scripts without spaces, before punctuation.
 WORD_ENDS = re.compile(r"(?<=\S)\s"), re.compile(r"(?<=\w)\W")
+ANYWHERE = (re.compile(r"(?s)."),)
 
 
 class Piece(NamedTuple):
@@ -26,11 +27,14 @@ class Piece(NamedTuple):
     """Where ``text`` starts, counting from 1."""
 
 
-def pieces_of(blocks: Iterable[str], encode: Callable[[str], list[int]]) -> Iterator[Piece]:
+def pieces_of(
+    blocks: Iterable[str], encode: Callable[[str], list[int]], anywhere: bool = False
+) -> Iterator[Piece]:
     """The pieces of the text in ``blocks``. A stretch with no safe cut stays one piece.
 
     Args:
         encode: Gives the tokens of a text.
+        anywhere: Cut inside words too, for a tokenizer that joins no characters.
     """
     text, context_tokens, line, searched = "", 0, 1, PIECE_CHARACTERS
     size = PIECE_CHARACTERS
@@ -39,7 +43,7 @@ def pieces_of(blocks: Iterable[str], encode: Callable[[str], list[int]]) -> Iter
         end = len(text) - CONTEXT_CHARACTERS
         if end <= searched:
             continue
-        found = _safe_cut(text, searched, end, encode)
+        found = _safe_cut(text, searched, end, encode, ANYWHERE if anywhere else WORD_ENDS)
         if found is None:
             searched = end
             continue
@@ -52,10 +56,14 @@ def pieces_of(blocks: Iterable[str], encode: Callable[[str], list[int]]) -> Iter
 
 
 def _safe_cut(
-    text: str, first: int, end: int, encode: Callable[[str], list[int]]
+    text: str,
+    first: int,
+    end: int,
+    encode: Callable[[str], list[int]],
+    patterns: Iterable[re.Pattern[str]],
 ) -> tuple[int, int, int] | None:
     """The start of a context, the cut at its end, and its number of tokens."""
-    for pattern in WORD_ENDS:
+    for pattern in patterns:
         for match in itertools.islice(pattern.finditer(text, first, end), MAX_ATTEMPTS):
             cut = match.start()
             start = max(0, cut - CONTEXT_CHARACTERS)

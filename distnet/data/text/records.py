@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from distnet.data.files.kinds import PARQUET
@@ -14,12 +15,11 @@ from distnet.data.files.locations import open_file, reading
 from distnet.data.files.source import Keys
 from distnet.data.files.tables.dialect import find_dialect
 from distnet.data.files.text import MAX_BYTES
-from distnet.data.text.decoding import not_text, open_text
+from distnet.data.text.decoding import head_of, open_text
 from distnet.data.text.source import TextFiles
 from distnet.errors import Refused
 from distnet.extras import needing
 
-HEAD_CHARACTERS = 2**18
 PARQUET_ROWS = 256
 BETWEEN_VALUES = re.compile(r"[\s,]*")
 
@@ -32,10 +32,7 @@ class Record(NamedTuple):
 
 def read_json(path: str, source: TextFiles) -> Iterator[Record]:
     """An object on each line, or else one array of objects, which is read whole."""
-    with open_text(path, source.encoding) as file:
-        start = file.read(HEAD_CHARACTERS).lstrip()
-    if "\0" in start[:2]:
-        raise not_text(path, 1, source.encoding)
+    start = head_of(path, source.encoding).lstrip()
     is_lines = not start.startswith("[") and start.partition("\n")[0].strip() != "{"
     for line, value in (_json_lines if is_lines else _json_values)(path, source.encoding):
         if not isinstance(value, dict):
@@ -82,17 +79,14 @@ def _not_json(path: str, line: int, error: json.JSONDecodeError) -> Refused:
 
 def read_delimited(path: str, source: TextFiles) -> Iterator[Record]:
     """The rows of a CSV or TSV file. Without a header, the columns are named 1, 2 and so on."""
-    with open_text(path, source.encoding) as file:
-        head = file.read(HEAD_CHARACTERS)
-    if "\0" in head:
-        raise not_text(path, 1, source.encoding)
+    head = head_of(path, source.encoding)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     named = tuple(str(name) for name in ("text", source.text, source.label) if name is not None)
     keys = Keys(inputs=named, separator=source.separator, header=source.header)
     dialect = find_dialect(path, head, keys)
     # Spaces divide words, and so a table of one column may seem to have them as its separator.
     if dialect.separator == " " and not source.separator:
-        dialect = find_dialect(path, head, Keys(**vars(keys) | {"separator": ","}))
+        dialect = find_dialect(path, head, replace(keys, separator=","))
     names = dialect.header or [str(number + 1) for number in range(len(dialect.rows[0]))]
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise Refused(f"{path} has two columns named {twice}. Rename one.")
@@ -103,7 +97,7 @@ def read_delimited(path: str, source: TextFiles) -> Iterator[Record]:
     rules = {"delimiter": separator, "quoting": quoting, "skipinitialspace": is_spaced}
     rows = _rows(path, source.encoding, rules)
     for line, cells in itertools.islice(rows, dialect.rows_above, None):
-        if not any(map(str.strip, cells)) or cells == dialect.header:
+        if not any(map(str.strip, cells)) or cells in (dialect.header, ["```"]):
             continue
         if any(map(str.strip, cells[len(names) :])):
             raise Refused(

@@ -34,7 +34,8 @@ class Tokenizing:
 
     @property
     def notes(self) -> list[str]:
-        empty = f"Left out {counted(self._empty, 'empty text')}, the first at {self._first_empty}."
+        noun = "empty answer" if self._kind == "chat" else "empty text"
+        empty = f"Left out {counted(self._empty, noun)}, the first at {self._first_empty}."
         return [*self._encoder.notes, *self._chats.notes, *[empty] * bool(self._empty)]
 
     def add(self, files: Sequence[str], spool: Spool) -> None:
@@ -61,7 +62,8 @@ class Tokenizing:
     def _pieces(self, documents: Iterable[layouts.Document]) -> Iterator[tuple[Text, int]]:
         """Each piece with its tokens of context. An empty text ends a document."""
         for place, blocks, is_file in documents:
-            for text, context_tokens, line in pieces_of(blocks, self._tokens_near_a_cut):
+            pieces = pieces_of(blocks, self._tokens_near_a_cut, self._tokenizer.is_by_character)
+            for text, context_tokens, line in pieces:
                 yield Text(text, place, line if is_file else None), context_tokens
             yield Text("", place), 0
 
@@ -73,10 +75,19 @@ class Tokenizing:
 
     def _add_chats(self, chats: Iterable[layouts.Chat], spool: Spool) -> None:
         """A token outside the answers is kept as its complement, which is negative."""
-        for batch in batches(map(self._chats.render, chats), lambda chat: len(chat.text.text)):
+        rendered = map(self._chats.render, filter(self._has_answer, chats))
+        for batch in batches(rendered, lambda chat: len(chat.text.text)):
             for chat, (tokens, is_answer) in zip(batch, self._chats.encode(batch), strict=True):
                 spool.extend(np.where(is_answer, tokens, ~tokens))
                 spool.end_sample(_hash(chat.text.text), int(is_answer[1:].sum()))
+
+    def _has_answer(self, chat: layouts.Chat) -> bool:
+        """Blank answers would teach a model to say nothing."""
+        answers = [message for message in chat.messages if message["role"] == "assistant"]
+        if answers and not any(x["content"].strip() or "tool_calls" in x for x in answers):
+            self._note_empty(chat.place)
+            return False
+        return True
 
     def _add_labelled(self, samples: Iterable[layouts.Labelled], spool: Spool) -> None:
         for batch in batches(samples, lambda sample: len(sample.text)):

@@ -139,6 +139,12 @@ def test_a_broken_chat_is_named_with_its_line(record, message, read, jsonl):
         read(jsonl([{"messages": CHAT}, record]))
 
 
+def test_a_chat_with_an_empty_answer_is_left_out_and_counted(read, jsonl):
+    data = read(jsonl({"prompt": "a", "completion": x} for x in ("b", " ", "")), val=1)
+    assert tokens_and_answers(data)[1] == "b<|endoftext|>"
+    assert data.notes[0].startswith("Left out 2 empty answers")
+
+
 def test_packed_rows_hold_the_same_chats_as_unpacked_ones(read, jsonl, fields):
     path = jsonl({"prompt": str(n), "completion": "a" * (n * 7 % 90)} for n in range(200))
     packed, single = (fields(read(path, length=256, pack=x).train_rows) for x in (True, False))

@@ -50,13 +50,21 @@ def test_a_model_keeps_its_classes_and_names_a_label_that_is_none_of_them(read, 
     [
         (None, ":2: label is empty"),
         (["a"], ":2: label holds several"),
-        ("A", ":2: .* only in case"),
+        ("A", ":2: .* nearly the same"),
+        ("ａ.", ":2: .* nearly the same"),  # noqa: RUF001
         ("a", "Every text has"),
     ],
 )
 def test_a_doubtful_label_is_refused(label, message, read, jsonl):
     with pytest.raises(Refused, match=message):
         read(jsonl([{"text": "x", "label": "a"}, {"text": "y", "label": label}]))
+
+
+def test_a_word_among_numbers_is_no_class_unless_it_is_listed(read, jsonl):
+    path = jsonl({"text": f"text {x}", "label": x} for x in (1, 2, "n/a"))
+    with pytest.raises(Refused, match=":3: the label n/a stands among whole numbers"):
+        read(path)
+    assert read(path, classes=["1", "2", "n/a"]).classes == 3
 
 
 def test_equal_texts_stay_on_one_side_whatever_their_labels(read, jsonl, fields):

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -46,6 +47,16 @@ def test_numpy_encodes_as_the_library_does(name, read, here, prose, stored):
         assert stored(data.store.val) == data.tokenizer.encode(text)
 
 
+def test_a_file_without_words_is_tokenized_in_bounded_memory(read, here):
+    (here / "a.txt").write_text("ACGT" * 5_000_000)
+    tracemalloc.start()
+    try:
+        assert read("a.txt", val=1).val_tokens == 19_999_999
+        assert tracemalloc.get_traced_memory()[1] < 18e6
+    finally:
+        tracemalloc.stop()
+
+
 def test_every_format_gives_the_documents_with_one_token_between_them(read, here, jsonl, stored):
     records = [{"id": number, "text": text} for number, text in enumerate(DOCUMENTS)]
     frame, lines = pd.DataFrame(records), (here / jsonl(records)).read_text()
@@ -84,8 +95,8 @@ def test_every_format_gives_the_documents_with_one_token_between_them(read, here
         ("a.json", b'[\n{"text": "a"},\n{"text": []}]', "a.json:3: text is a list"),
         ("a.csv", b'text,id\n"a\nb",1\nc,d,2\ne,3\nf,4\n', "a.csv:4: this row has 3 cells"),
         ("a.csv", b'text,id\na,1\n"b,2\nc,3\n', "a.csv:3: a quote in this row"),
-        ("a.txt", b"a\nb\ncaf\xe9\n", "a.txt:3: this is not text in UTF-8.*data.encoding"),
-        ("a.txt", b"a\n\0\0", "a.txt:2: this is not text"),
+        ("a.txt", b"a\nb\ncaf\xe9\n", "a.txt:3: .* not UTF-8.*data.encoding"),
+        ("a.txt", b"a\n\0\0", "a.txt:2: .* a NUL byte"),
         ("a.txt", b"", "a.txt holds no text"),
         ("a.txt", b"short", "too few for one window"),
         ("a.txt.gz", b"not packed", "Cannot read .*a.txt.gz"),

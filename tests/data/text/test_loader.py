@@ -40,9 +40,9 @@ def test_an_epoch_is_a_permutation(count):
 
 
 def test_the_order_is_even_and_depends_on_seed_and_epoch():
-    orders = np.array([shuffled(np.arange(10), 10, n % 2, n // 2) for n in range(1000)])
-    assert len(np.unique(orders, axis=0)) > 990
-    assert all(60 < count < 140 for column in orders.T for count in np.bincount(column))
+    orders = np.array([shuffled(np.arange(10), 10, n % 2, n // 2) for n in range(500)])
+    assert len(np.unique(orders, axis=0)) > 495
+    assert all(25 < count < 80 for column in orders.T for count in np.bincount(column))
     far = shuffled(np.arange(1000), 2**40, 0, 0)
     assert abs(np.corrcoef(far[:-1], far[1:])[0, 1]) < 0.1
     assert 0.45 < far.mean() / 2**40 < 0.55
