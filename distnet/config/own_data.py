@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 KEY = re.compile(r"[\w.-]+ *=")
 
 
-def data_section(source: str, arguments: Sequence[str]) -> Data:
+def data_section(source: str, arguments: Sequence[str], is_text: bool = False) -> Data:
     """``source`` is a path or a known name. ``arguments`` are data keys, or further paths."""
     section, overrides = _section(source, arguments)
-    return load_config({"data": section}, overrides, model_given=True).data
+    return load_config({"data": section}, overrides, model_given=True, is_text=is_text).data
 
 
 def text_config(source: str, arguments: Sequence[str], model: str | None) -> Config | None:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from distnet.errors import Refused
 from distnet.graph.node import Array, Shape
 
 VERSION = 2
@@ -56,6 +57,13 @@ class Description:
         return (
             self.recipe["text"]["vocabulary"] if self.target == "token" else len(self.class_names)
         )
+
+    @property
+    def label_target(self) -> Target:
+        """``target``, for the readers of arrays with labels, which a language model lacks."""
+        if self.target == "token":
+            raise Refused("This model predicts tokens, so it takes only text.")
+        return self.target
 
     @property
     def is_text(self) -> bool:

@@ -45,7 +45,7 @@ def assemble(
         classes: The ``data.classes`` key.
     """
     kept = known or history.preprocessing or (history.classes if source.description else None)
-    target = kept.target if kept else target or source.target
+    target = kept.label_target if kept else target or source.target
     labels = _labels(source, target)
     recipe = recipe_of(kept) if kept else None
     splitter = Splitter(source, labels, recipe, history, is_training=known is None)

@@ -43,7 +43,7 @@ class Coding:
             description.recipe,
         )
         ignored = tuple(recipe.get("ignored", ()))
-        return cls(description.target, names, values, ignored, recipe.get("by_name", False))
+        return cls(description.label_target, names, values, ignored, recipe.get("by_name", False))
 
     def as_recipe(self) -> Recipe:
         """The entries from which `of` restores this."""

@@ -50,7 +50,7 @@ def from_objects(
     unless the object has them in ``targets``, as torchvision's do. Its ``classes`` name them.
     """
     version = version_of(known.recipe) if known else version
-    keys = Keys(target=known.target if known else target, channels=channels, version=version)
+    keys = Keys(target=known.label_target if known else target, channels=channels, version=version)
     name = type(train).__name__
     source = Objects(train, "data", keys)
     history = history or History(version)

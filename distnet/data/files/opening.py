@@ -62,7 +62,7 @@ def from_files(
         inputs=_names(inputs),
         labels=_names(labels),
         groups=groups,
-        target=known.target if known else target,
+        target=known.label_target if known else target,
         size=size,
         channels=channels,
         per_file=per_file,
@@ -103,14 +103,14 @@ def read_inputs_and_ids(
         inputs=_names(options.get("inputs")),
         ignore=_names(options.get("ignore")),
         sheet=None if sheet is None else str(sheet),
-        target=known.target,
+        target=known.label_target,
         recipe=recipe,
         labelled=False,
         version=version_of(recipe),
     )
     keys = replace(keys, **{key: options[key] for key in READING_KEYS if key in options})
     sources = sources_by_kind(expand(paths), keys)
-    parts = [fitting_inputs(source, recipe, known.target) for source in sources]
+    parts = [fitting_inputs(source, recipe, known.label_target) for source in sources]
     own_ids = [source.ids() for source in sources]
     ids: dict[str, list[str]] = {name: [] for own in own_ids for name in own}
     for own, part in zip(own_ids, parts, strict=True):

@@ -50,7 +50,7 @@ class Packed(Source):
             self._stored = {stored.name: stored for stored in open_files.contents(path)}
             self.description = Description.from_json(json.loads(file["description"][()]))
             self._counts = [self._stored[f"{part}/places"].shape[0] for part in PARTS]
-            self.target = self.description.target
+            self.target = self.description.label_target
             if self.target != "mask":
                 labels = np.concatenate([file[f"{part}/labels"][()] for part in PARTS])
                 names = np.array(self.description.class_names, object)

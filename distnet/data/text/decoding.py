@@ -29,7 +29,7 @@ def open_text(path: str, encoding: str | None) -> Iterator[TextIO]:
             yield file
         except UnicodeDecodeError:
             line = _first_bad_line(path, encoding)
-            raise _not_text(path, line, f"bytes that are not {encoding or 'UTF-8'}") from None
+            raise not_text(path, line, f"bytes that are not {encoding or 'UTF-8'}") from None
 
 
 def blocks_of(path: str, encoding: str | None) -> Iterator[str]:
@@ -38,7 +38,7 @@ def blocks_of(path: str, encoding: str | None) -> Iterator[str]:
         line = 1
         while block := file.read(BLOCK_CHARACTERS):
             if "\0" in block:
-                raise _not_text(path, line + block.count("\n", 0, block.index("\0")), "a NUL byte")
+                raise not_text(path, line + block.count("\n", 0, block.index("\0")), "a NUL byte")
             line += block.count("\n")
             yield block
 
@@ -48,7 +48,7 @@ def head_of(path: str, encoding: str | None) -> str:
     return "".join(itertools.islice(blocks_of(path, encoding), HEAD_BLOCKS))
 
 
-def _not_text(path: str, line: int, found: str) -> Refused:
+def not_text(path: str, line: int, found: str) -> Refused:
     return Refused(
         f"{path}:{line}: this line has {found}. If the file is text in another encoding, set "
         "data.encoding, as in data.encoding=cp1252 for one from Windows."

@@ -85,7 +85,7 @@ class Chats(Rows):
         self._starts = np.cumsum(part.lengths, dtype=np.int64) - part.lengths
         self._inputs = np.minimum(part.lengths - 1, length)
         scored, too_long = part.values.copy(), np.flatnonzero(part.lengths - 1 > length)
-        for sample in too_long:
+        for sample in too_long.tolist():
             scored[sample] = (self.tokens_of(sample)[1:] >= 0).sum()
         self.scored_tokens = int(scored.sum())
         self.cut_samples = len(too_long)

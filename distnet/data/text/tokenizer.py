@@ -116,8 +116,11 @@ class Tokenizer:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the files that transformers' ``AutoTokenizer`` loads into an existing folder."""
         # A model's own class would rebuild the tokenizer by its own rules.
-        config = {"tokenizer_class": "PreTrainedTokenizerFast", **self.special_tokens}
-        config = dict.fromkeys(USUAL_TOKENS) | config | {"clean_up_tokenization_spaces": False}
+        config = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "clean_up_tokenization_spaces": False,
+            **{role: self.special_tokens.get(role) for role in USUAL_TOKENS},
+        }
         files = {
             "tokenizer.json": self.definition,
             "tokenizer_config.json": json.dumps(config, indent=2, ensure_ascii=False),

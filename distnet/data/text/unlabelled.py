@@ -112,6 +112,6 @@ def _lines(path: str, encoding: str | None) -> Iterator[_Entry]:
     with open_text(path, encoding) as file:
         for number, line in enumerate(file, 1):
             if "\0" in line:
-                raise not_text(path, number, encoding)
+                raise not_text(path, number, "a NUL byte")
             if line.strip():
                 yield _Entry(Text(line.removesuffix("\n"), f"{path}:{number}"), {})

@@ -146,7 +146,7 @@ def test_a_chat_with_an_empty_answer_is_left_out_and_counted(read, jsonl):
 
 
 def test_packed_rows_hold_the_same_chats_as_unpacked_ones(read, jsonl, fields):
-    path = jsonl({"prompt": str(n), "completion": "a" * (n * 7 % 90)} for n in range(200))
+    path = jsonl({"prompt": str(n), "completion": "a" * (1 + n * 7 % 90)} for n in range(200))
     packed, single = (fields(read(path, length=256, pack=x).train_rows) for x in (True, False))
     found = []
     for tokens, targets, documents in zip(*packed.values(), strict=True):
