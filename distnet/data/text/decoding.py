@@ -50,7 +50,7 @@ def head_of(path: str, encoding: str | None) -> str:
 
 def not_text(path: str, line: int, found: str) -> Refused:
     return Refused(
-        f"{path}:{line}: this line has {found}. If the file is text in another encoding, set "
+        f"{path}:{line}: this is not text, since it has {found}. For another encoding, set "
         "data.encoding, as in data.encoding=cp1252 for one from Windows."
     )
 
