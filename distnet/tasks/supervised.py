@@ -24,6 +24,10 @@ class Supervised(BuiltinTask, ABC):
     """Learns the labels of samples, with one output for each class, label or number."""
 
     target: ClassVar[Target]
+    heading: ClassVar[str] = "Classes"
+    """The title of a table with a row for each output."""
+    caption: ClassVar[str] = "Classes"
+    """What introduces a list of the outputs' names, in a description of the data."""
     per_class: ClassVar[tuple[str, ...]]
     values_name: ClassVar[str] = "probabilities"
     """What `values` gives."""
