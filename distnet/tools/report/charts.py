@@ -18,18 +18,22 @@ MAX_MARKED = 30
 MAX_INTERVALS = 7
 # Values that span more than this factor get a logarithmic axis, in the charts that allow one.
 WIDEST_LINEAR = 50
-LOGARITHMIC = "loss", "val_loss", "val_mae", "val_rmse", "loss_scale", "grad_norm"
-FROM_ZERO = "lr", "samples_per_s"
+LOGARITHMIC = "loss", "val_loss", "val_perplexity", "val_mae", "val_rmse", "loss_scale", "grad_norm"
+FROM_ZERO = "lr", "samples_per_s", "tokens_per_s", "mfu"
+PERCENTAGES = "val_accuracy", "mfu"
 SHARES = "val_accuracy", "val_f1", "val_auroc", "val_dice"
 
 TITLES = {
     "loss": "Training loss",
     "val_loss": "Validation loss",
     **{key: f"Validation {name}" for key, name in SCORE_NAMES.items()},
+    "val_perplexity": "Validation perplexity",
     "lr": "Learning rate",
     "grad_norm": "Gradient norm",
     "loss_scale": "Loss scale",
     "samples_per_s": "Samples per second",
+    "tokens_per_s": "Tokens per second",
+    "mfu": "Share of the GPU's peak (MFU)",
 }
 
 
@@ -108,9 +112,9 @@ def _chart(key: str, records: Sequence[Record], epochs: Axis) -> Iterator[Chart]
     for number, curve in curves.items():
         x = epochs.share(curve[:, 0]) * WIDTH
         mean, least, most = (1 - axis.share(curve[:, 1:].T)) * HEIGHT
-        is_marked = key in SCORE_NAMES and len(curve) <= MAX_MARKED
+        is_marked = key.startswith("val_") and len(curve) <= MAX_MARKED
         lines.append(_line(number, x, mean, least, most, is_marked))
-    y_ticks = axis.marks(HEIGHT, 0, as_percent=key == "val_accuracy")
+    y_ticks = axis.marks(HEIGHT, 0, as_percent=key in PERCENTAGES)
     title = TITLES.get(key) or (f"Validation {key[4:]}" if key.startswith("val_") else key)
     yield Chart(title, axis.is_logarithmic, epochs.marks(0, WIDTH), y_ticks, lines)
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from distnet.text import score_text
 from distnet.tools.report.record import Record
 from distnet.tools.status import SCORE_NAMES, score_title
@@ -34,6 +36,7 @@ class RankTimes(NamedTuple):
 def scores(records: Sequence[Record]) -> Rows:
     texts = [{key: score_text(key, value) for key, value in x.scores.items()} for x in records]
     rows = _side_by_side(texts)
+    rows.pop("val_tokens", None)
     return {score_title(key): rows[key] for key in [*SCORE_NAMES, *rows] if key in rows}
 
 
@@ -75,15 +78,24 @@ def _facts(record: Record) -> dict[str, str]:
         "Device": summary.get("device"),
         "Precision": summary.get("precision"),
         "Training time": seconds and _duration(seconds),
+        "Tokens per second": _typical(record, "tokens_per_s"),
         "Time left": status.seconds_left and _duration(status.seconds_left),
         "Skipped steps": summary.get("skipped_steps"),
         "Validation samples": summary.get("val_samples"),
+        "Validation tokens": record.scores.get("val_tokens"),
     }
     return {
         name: f"{value:,}" if isinstance(value, int) else _as_text(value)
         for name, value in known.items()
         if value
     }
+
+
+def _typical(record: Record, metric: str) -> int | None:
+    """The median of a metric over the run, as a whole number."""
+    values = record.curves.get(metric, np.empty((0, 2)))[:, 1]
+    finite = values[np.isfinite(values)]
+    return round(np.median(finite)) if finite.size else None
 
 
 def _side_by_side(columns: Sequence[Mapping[str, str]]) -> Rows:

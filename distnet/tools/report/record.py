@@ -18,7 +18,7 @@ from distnet.runs.folder import read_object
 from distnet.tools.status import Status, scores_in, visiting
 
 FILES = "config.yaml", "metrics.jsonl", "evaluation.json"
-NO_CURVES = {"step", "epoch", "val_samples"}
+NO_CURVES = {"step", "epoch", "val_samples", "val_tokens"}
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,23 @@ def test_a_regression_has_its_own_scores_in_the_report_and_the_status(make_run):
     assert scores.items() <= status_of(run).as_dict().items()
 
 
+def test_a_language_models_run_shows_perplexity_speed_and_its_text_as_text(make_run):
+    scores = {"val_loss": 2.0, "val_perplexity": 7.389, "val_tokens": 22307}
+    lines = [{"step": n, "epoch": n / 10, "tokens_per_s": 1000 * n, "mfu": 0.4} for n in (1, 2, 9)]
+    lines.append({"step": 9, "epoch": 0.9, **scores})
+    samples = [{"prompt": "<|im_start|>user", "text": "<script>alert(1)</script> &amp;"}]
+    run = make_run("run", lines, {"state": "finished", **scores}, {"text_samples": samples})
+    page = write_report([run])
+    assert "<script" not in page.read_text()
+    for part in ("perplexity 7.389", "Tokens per second 2,000", "Validation tokens 22,307"):
+        assert part in words(page)
+    assert "<|im_start|>user <script>alert(1)</script> &amp;" in words(page)
+    assert "Classes" not in words(page)
+    titles = [chart.title for chart in charts_of([read_record(run)])]
+    assert titles[1:] == ["Validation perplexity", "Tokens per second", titles[-1]]
+    assert "MFU" in titles[-1]
+
+
 def test_a_running_run_shows_its_last_evaluation(make_run):
     lines = [{"step": n, "epoch": n, "val_loss": 1, "val_accuracy": n / 10} for n in (1, 2)]
     lock = Lock(Path(make_run(lines=lines)))
