@@ -111,6 +111,11 @@ def _predict_for_texts(
             f"{saved.name} is a language model. To continue a text with it, run: "
             f'distnet generate {saved.name} "PROMPT"'
         )
+    if saved.task:
+        raise Refused(
+            f"{saved.name} was trained on text for the task {saved.task}, and predict runs only "
+            "the built-in text_classification on texts. Call the model from Python."
+        )
     out, suffix = form.out, form.out.suffix.lower() if form.out else ".csv"
     if suffix not in (".csv", *HDF5_SUFFIXES):
         raise Refused(f"--out should end in .csv or .h5, but it is {out}.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +21,7 @@ from distnet.errors import Refused
 from distnet.graph.dtypes import DType
 from distnet.inference.settings import device_and_precision
 from distnet.tasks.outputs import Outputs
+from distnet.tasks.text_classification import TextClassification
 
 BATCH_TOKENS = 4096
 # Each padded length is compiled, so the shortest is at least this share of the longest.
@@ -44,12 +44,11 @@ def read_texts(saved: Saved, paths: Sequence[str], keys: Sequence[str]) -> Unlab
 def classify(saved: Saved, texts: UnlabelledTexts, config: Config) -> Outputs:
     """The logits ``(texts, classes)`` of all texts, in their order."""
     model, padding, longest = saved.model, _tokenizer(saved).padding, saved.description.shape[0]
-    takes_lengths = "lengths" in inspect.signature(model.__call__).parameters
+    task = TextClassification(saved.description)
 
     @jit
     def logits_of(tokens: Tensor, lengths: Tensor) -> Tensor:
-        logits = model(tokens, lengths=lengths) if takes_lengths else model(tokens)
-        return logits.astype(DType.float32)
+        return task.logits(model, {"tokens": tokens, "lengths": lengths}).astype(DType.float32)
 
     lengths = np.array([len(texts.read(row)) for row in range(len(texts))], np.int32)
     shortest = int(longest * MIN_BUCKET_SHARE)

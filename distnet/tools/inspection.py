@@ -40,6 +40,7 @@ class Inspection:
 
     layers: list[Layer]
     parameters: int
+    trained_parameters: int
     flops: int
     memory_bytes: int
     data: str
@@ -69,13 +70,18 @@ class Inspection:
             f"{self.data}: {training} training and "
             f"{counted(self.val_samples, 'validation sample')} of {_lengths(self.input_shape)}"
         )
-        if self.target:
+        if self.target == "token":
+            data += f" tokens, from a vocabulary of {self.classes:,}"
+        elif self.target:
             noun = next(task.noun for task in TASKS.values() if task.target == self.target)
             data += f", with {counted(self.classes, noun)}"
         samples = "with the training samples" if self.is_resident else "to which samples stream"
+        count = f"{self.parameters:,}"
+        if self.trained_parameters < self.parameters:
+            count += f", of which {self.trained_parameters:,} are trained"
         totals = [
             ("Data", data),
-            ("Parameters", f"{self.parameters:,}"),
+            ("Parameters", count),
             ("Forward pass", f"{self.flops / 1e6:,.2f} MFLOP for each sample"),
             ("Training", f"{counted(self.steps, 'step')} on {self.device} in {self.precision}"),
             ("Memory", f"{memory(self.memory_bytes)} on this rank, {samples}"),
@@ -97,6 +103,7 @@ def check(config: Source, overrides: Iterable[str] = ()) -> Inspection:
     return Inspection(
         layers=layers,
         parameters=sum(parameter.size for parameter in experiment.model.all_parameters().values()),
+        trained_parameters=sum(x.size for x in experiment.model.parameters().values()),
         flops=sum(layer.flops for layer in layers),
         memory_bytes=step.memory_bytes,
         data=data.name,

@@ -51,6 +51,8 @@ class Timing:
     step_ms: float
     rounds_ms: list[float]
     samples_per_s: float
+    tokens_per_s: float | None
+    """None unless the samples are rows of tokens."""
     launches: int
     peak_memory_bytes: int
     data_bytes: int
@@ -67,10 +69,13 @@ class Timing:
             times = f"{layer.forward_ms:.3f}", f"{layer.backward_ms:.3f}"
             rows.append((layer.name, *times, layer.rate(), ", ".join(layer.algorithms)))
         step = f"{self.step_ms:.3f} ms in {self.launches} launches"
+        speed = f"{self.samples_per_s:,.0f} samples/s"
+        if self.tokens_per_s is not None:
+            speed += f", {self.tokens_per_s:,.0f} tokens/s"
         peak = f"{memory(self.peak_memory_bytes)}, of which {memory(self.data_bytes)} is data"
         totals = [
             ("Device", f"{self.device}, {self.precision}"),
-            ("Step", f"{step}: {self.samples_per_s:,.0f} samples/s"),
+            ("Step", f"{step}: {speed}"),
             ("Peak memory", peak),
         ]
         if estimate := self.estimate:
@@ -119,11 +124,14 @@ def time_step(
 
     step.loader.close()
     experiment.readers.close()
+    samples_per_s = 1e3 * experiment.config.train.batch_size / step_ms
+    tokens = experiment.data.tokens_per_sample
     return Timing(
         layers=layers,
         step_ms=step_ms,
         rounds_ms=rounds_ms,
-        samples_per_s=1e3 * experiment.config.train.batch_size / step_ms,
+        samples_per_s=samples_per_s,
+        tokens_per_s=tokens and tokens * samples_per_s,
         launches=sum(len(program.plan.launches) * count for program, count in step.replays.items()),
         peak_memory_bytes=step.memory_bytes,
         data_bytes=step.loader.nbytes,

@@ -7,6 +7,7 @@ from pathlib import Path
 from distnet import comm
 from distnet.config.loading import Source
 from distnet.errors import Refused
+from distnet.graph.dtypes import DType
 from distnet.graph.node import Shape
 from distnet.nn import Module
 from distnet.runs.inputs import inputs_of_config
@@ -42,14 +43,17 @@ def draw(
                         "distnet draw follows one input through a model, which a task of your own "
                         "may call in any way. distnet check lists its layers."
                     )
-                draw_model(experiment.model, experiment.data.shape, out, name)
+                dtype = DType.int32 if experiment.data.description.is_text else DType.float32
+                draw_model(experiment.model, experiment.data.shape, out, name, dtype)
 
 
-def draw_model(model: Module, shape: Shape, out: Path, name: str) -> None:
-    """Write the picture of ``model`` on samples of ``shape``."""
+def draw_model(
+    model: Module, shape: Shape, out: Path, name: str, dtype: DType = DType.float32
+) -> None:
+    """Write the picture of ``model`` on samples of ``shape`` and ``dtype``."""
     parameters = sum(parameter.size for parameter in model.all_parameters().values())
     title = f"{name}: {counted(parameters, 'parameter')}"
-    picture = lay_out(boxes_of(model, shape), title)
+    picture = lay_out(boxes_of(model, shape, dtype), title)
     write_page(out, Path(__file__).with_name("picture.svg"), picture=picture, title=title)
 
 

@@ -36,9 +36,9 @@ class Box:
     sources: list[Box] = field(default_factory=list)
 
 
-def boxes_of(model: nn.Module, shape: Shape) -> list[Box]:
+def boxes_of(model: nn.Module, shape: Shape, dtype: DType = DType.float32) -> list[Box]:
     """All that lies on a way from the input to an output. Each box comes after its sources."""
-    given = input_node((SAMPLES, *shape), DType.float32)
+    given = input_node((SAMPLES, *shape), dtype)
     made_by = {given: Box("input", shape)}
 
     def claim(kind: str, result: Any, is_own: Callable[[Node], bool], **details: Any) -> None:
