@@ -7,13 +7,15 @@ import shlex
 import statistics
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 DISTNET = (sys.executable, "-m", "distnet")
 PEER = (sys.executable, "-m", "benchmarks.peer")
+TRANSFORMER_PEER = (sys.executable, "-m", "benchmarks.transformer_peer")
 WORKLOADS = ("resnet20", "resnet18", "resnet50")
 CACHE_VARIABLES = (
     "DISTNET_CACHE",
@@ -22,6 +24,8 @@ CACHE_VARIABLES = (
     "TORCHINDUCTOR_CACHE_DIR",
     "TRITON_CACHE_DIR",
 )
+
+T = TypeVar("T")
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
@@ -52,6 +56,24 @@ def run(*command: object, env: Mapping[str, str] | None = None) -> str:
 def distnet_time(*arguments: object) -> dict[str, Any]:
     """The report of ``distnet time``, from a process of its own."""
     return json.loads(run(*DISTNET, "time", *arguments, "--json"))
+
+
+def attempted(measure: Callable[[], T]) -> T | None:
+    """The result of ``measure``, or None after a failure, which is printed and ends nothing."""
+    try:
+        return measure()
+    except SystemExit as failure:
+        print(failure, file=sys.stderr, flush=True)
+    except Exception:
+        traceback.print_exc()
+    return None
+
+
+def keep_to_cores(count: int) -> None:
+    """Confine this process, and those that it starts, to ``count`` of its cores."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    os.environ["OMP_NUM_THREADS"] = str(count)
 
 
 def spread(values: Sequence[float], form: str = ".3f") -> str:

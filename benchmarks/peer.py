@@ -9,28 +9,19 @@ With no modes it stays alive and takes ``prepare MODE`` and ``time MODE`` from s
 that a model is compiled once for many rounds. Each answer is a line of JSON.
 """
 
-# ruff: noqa: E402
-import time
-
-LAUNCHED = time.perf_counter()  # A user waits for the import of PyTorch too.
-
 import argparse
-import contextlib
-import json
-import math
-import statistics
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+# This comes before PyTorch, whose import it times.
+from benchmarks.peer_modes import Modes, serve
+
+# isort: split
 import torch
 from torch import nn
 
 MODES = ("eager", "eager+graph", "compiled", "compiled+graph")
-WARM_UP_STEPS = 3
-BURSTS = 3
-BURST_SECONDS = 0.25
 
 
 class Residual(nn.Module):
@@ -106,61 +97,26 @@ WORKLOADS = {
 SGD: dict[str, Any] = {"lr": 0.01, "momentum": 0.9, "weight_decay": 5e-4}
 
 
-class Peer:
+class Peer(Modes):
     """One model and optimizer, which all modes share, so that none counts another's memory."""
 
     def __init__(self, model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> None:
-        self._on_gpu = images.is_cuda
-        if self._on_gpu:
-            torch.backends.cudnn.benchmark = True
-            torch.cuda.synchronize()
-            # The default stream cannot be captured, and autograd remembers a warm-up's stream.
-            torch.cuda.set_stream(torch.cuda.Stream())
+        super().__init__(images.is_cuda)
         layout = torch.channels_last if images.ndim == 4 else torch.channels_last_3d
         self._images, self._labels = images, labels
         self._model = model.to(images.device, memory_format=layout)
         self._optimizer = torch.optim.SGD(self._model.parameters(), **SGD, fused=True)
         self._scaler = torch.amp.GradScaler(enabled=self._on_gpu)
-        self._steps: dict[str, Callable[[], None]] = {}
-        self._setup_seconds = time.perf_counter() - LAUNCHED
-
-    def prepare(self, mode: str) -> dict[str, float]:
-        """Warm up a mode. ``first_step_s`` leaves out what earlier modes have already done.
-
-        ``peak_bytes`` is that of a step after the warm-up, without the trials of algorithms.
-        """
-        kind, _, graphed = mode.partition("+")
-        started = time.perf_counter()
-        if kind not in self._steps:
-            model = torch.compile(self._model) if kind == "compiled" else self._model
-            self._steps[kind] = partial(self._step, model)
-        step = self._steps[kind]
-        self._mean_ms(step, 1)
-        figures = {"first_step_s": self._setup_seconds + time.perf_counter() - started}
-        if not self._on_gpu:
-            return figures
-
-        self._mean_ms(step, WARM_UP_STEPS)
-        torch.cuda.reset_peak_memory_stats()
-        if graphed:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-                step()
-            self._steps[mode] = graph.replay
-        self._mean_ms(self._steps[mode], 1)
-        return figures | {"peak_bytes": torch.cuda.max_memory_allocated()}
-
-    def time(self, mode: str) -> dict[str, float]:
-        """The median of several bursts of steps, as ``distnet time`` takes it."""
-        step = self._steps[mode]
-        count = math.ceil(1e3 * BURST_SECONDS / self._mean_ms(step, 2))
-        return {"step_ms": statistics.median(self._mean_ms(step, count) for _ in range(BURSTS))}
 
     def step_on(self, mode: str, images: torch.Tensor, labels: torch.Tensor) -> None:
         """Start one step of a prepared mode, on another batch."""
         self._images.copy_(images)
         self._labels.copy_(labels, non_blocking=True)
         self._steps[mode]()
+
+    def _make_step(self, kind: str) -> Callable[[], None]:
+        model = torch.compile(self._model) if kind == "compiled" else self._model
+        return partial(self._step, model)
 
     def _step(self, model: Callable[[torch.Tensor], torch.Tensor]) -> None:
         # A cache of cast weights would not survive the capture of a graph.
@@ -170,18 +126,6 @@ class Peer:
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._optimizer.zero_grad()
-
-    def _mean_ms(self, step: Callable[[], None], count: int) -> float:
-        self._synchronize()
-        started = time.perf_counter()
-        for _ in range(count):
-            step()
-        self._synchronize()
-        return 1e3 * (time.perf_counter() - started) / count
-
-    def _synchronize(self) -> None:
-        if self._on_gpu:
-            torch.cuda.synchronize()
 
 
 def main() -> None:
@@ -197,13 +141,7 @@ def main() -> None:
             parser.error(f"{mode} is not a mode on {arguments.device}")
 
     workload = WORKLOADS[arguments.workload]
-    peer = Peer(workload.model(), *workload.batch(arguments.device))
-    actions = {"prepare": peer.prepare, "time": peer.time}
-    requests = [f"{action} {mode}" for mode in arguments.modes for action in actions]
-    for action, mode in map(str.split, requests or sys.stdin):
-        with contextlib.redirect_stdout(sys.stderr):
-            figures = actions[action](mode)
-        print(json.dumps({"mode": mode, "torch": torch.__version__} | figures), flush=True)
+    serve(Peer(workload.model(), *workload.batch(arguments.device)), arguments.modes)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,21 @@
-"""A training step of MobileNetV2, ViT-S and a 3-D U-Net, beside eager PyTorch.
+"""A training step of MobileNetV2, ViT-S and a 3-D U-Net, beside PyTorch's best mode.
 
 Both sides train on one batch that stays on the device, with SGD. On CUDA they use FP16 and a loss
 scale, and PyTorch has channels last, its fused SGD and cuDNN's choice of algorithms by timing.
+Its modes are those of `benchmarks.steps`, and its three networks compile side by side.
 
     python -m benchmarks.zoo --slowest 10
     python -m benchmarks.zoo --device cpu --small
 """
 
+import argparse
 import gc
 import math
 import statistics
 import sys
 import time
-import traceback
-from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,15 +24,17 @@ import torch
 
 import distnet as dn
 from benchmarks import zoo_peers
-from benchmarks.harness import parser_for, say, spread
-from benchmarks.peer import BURST_SECONDS, BURSTS, SGD, WARM_UP_STEPS, Peer
+from benchmarks.harness import attempted, parser_for, say, spread
+from benchmarks.peer import SGD, Peer
+from benchmarks.peer_modes import BURST_SECONDS, BURSTS, WARM_UP_STEPS, serve
+from benchmarks.peer_process import PeerProcess, prepare_peers
+from benchmarks.slowest import say_slowest
 from distnet import functions as F
 from distnet import models, nn, optim
-from distnet.backends.device import Device, Program
+from distnet.backends.device import Device
 from distnet.comm.programs import load_program
 from distnet.core.jit import plan_step
-from distnet.text import memory, table
-from distnet.tools.timeline import typical_timeline
+from distnet.text import memory
 
 
 class Workload(NamedTuple):
@@ -119,48 +122,30 @@ def time_ours(workload: Workload, device: Device, slowest: int) -> float:
     return statistics.median(times)
 
 
-def say_slowest(program: Program, count: int) -> None:
-    """Launches of one name and size count together, since a network repeats its blocks."""
-    alike = defaultdict(list)
-    for launch, span in zip(program.plan.launches, typical_timeline(program, True), strict=True):
-        kind = launch.name, launch.scope.backward, launch.moved_bytes, launch.flops
-        alike[kind].append((span.end - span.start, launch.scope.layer))
-    totals = {kind: sum(ms for ms, _ in launches) for kind, launches in alike.items()}
-    rows = [("ms", "Times", "GB/s", "TFLOP/s", "Pass", "Launch", "First in")]
-    for kind in sorted(totals, key=lambda kind: -totals[kind])[:count]:
-        (name, backward, moved_bytes, flops), times = kind, len(alike[kind])
-        each_ms = max(totals[kind] / times, 1e-6)
-        rates = f"{moved_bytes / each_ms / 1e6:,.0f}", f"{flops / each_ms / 1e9:,.0f}"
-        place = "backward" if backward else "forward", name, alike[kind][0][1]
-        rows.append((f"{totals[kind]:.3f}", str(times), *rates, *place))
-    say(table(rows, ">>>><<<"))
-    by_name: dict[str, float] = defaultdict(float)
-    for (name, *_), ms in totals.items():
-        by_name[name] += ms
-    largest = sorted(by_name, key=lambda name: -by_name[name])[:count]
-    say("  By name, in ms: " + "; ".join(f"{name} {by_name[name]:.2f}" for name in largest))
-
-
-def time_theirs(workload: Workload, device: str) -> float:
-    model = workload.theirs(workload.classes)
+def serve_theirs(workload: Workload, device: str) -> None:
     inputs = torch.randn(workload.inputs, device=device).movedim(-1, 1)
-    peer = Peer(model, inputs, torch.randint(workload.classes, workload.labels, device=device))
-    peak_bytes = peer.prepare("eager").get("peak_bytes")
-    step_ms = peer.time("eager")["step_ms"]
-    say(f"  PyTorch  {step_ms:.3f} ms" + (f", {memory(int(peak_bytes))}" if peak_bytes else ""))
-    return step_ms
+    labels = torch.randint(workload.classes, workload.labels, device=device)
+    serve(Peer(workload.theirs(workload.classes), inputs, labels))
 
 
-def attempted(measure: Callable[[], float]) -> float:
-    """Milliseconds, or NaN after a failure, which leaves the other measurements to go on."""
-    try:
-        return measure()
-    except Exception:
-        traceback.print_exc()
-        return math.nan
-    finally:
-        gc.collect()
-        torch.cuda.empty_cache()
+def start_peers(arguments: argparse.Namespace, cleanup: ExitStack) -> dict[str, PeerProcess]:
+    command = [sys.executable, "-m", "benchmarks.zoo", "--device", arguments.device]
+    command += ["--small"] if arguments.small else []
+    peers = {
+        name: PeerProcess(name, [*command, "--serve", name], cleanup)
+        for name in arguments.workloads
+    }
+    on_gpu = arguments.device == "cuda"
+    prepare_peers(list(peers.values()), graphs=on_gpu, compiled=not arguments.eager_only)
+    return peers
+
+
+def compare(peer: PeerProcess, our_ms: float | None) -> None:
+    times, least = peer.time(), peer.least_bytes()
+    modes = ", ".join(f"{mode} {ms:.3f} ms" for mode, ms in times.items())
+    say(f"  PyTorch  {modes}" + (f", {memory(least)} at the least" if least else ""))
+    if times and our_ms:
+        say(f"  speed    {min(times.values()) / our_ms:.2f} times PyTorch's best")
 
 
 def main() -> None:
@@ -170,18 +155,28 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="tiny sizes, to try the benchmark")
     parser.add_argument("--slowest", type=int, default=0, metavar="N", help="show N launches")
     parser.add_argument("--no-peer", action="store_true", help="time distnet alone")
+    parser.add_argument(
+        "--eager-only", action="store_true", help="a quick look, not against PyTorch's best"
+    )
+    parser.add_argument("--serve", choices=WORKLOADS, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    workloads = SMALL_WORKLOADS if arguments.small else WORKLOADS
+    if arguments.serve:
+        serve_theirs(workloads[arguments.serve], arguments.device)
+        return
+
     device, has_failed = dn.device(arguments.device), False
     say(f"{device.description}, PyTorch {torch.__version__}")
-    for name in arguments.workloads:
-        workload = (SMALL_WORKLOADS if arguments.small else WORKLOADS)[name]
-        say(f"\n{name}, inputs {workload.inputs}")
-        times = [attempted(partial(time_ours, workload, device, arguments.slowest))]
-        if not arguments.no_peer:
-            times.append(attempted(partial(time_theirs, workload, arguments.device)))
-            say(f"  speed    {times[1] / times[0]:.2f} times eager PyTorch's")
-        has_failed |= any(map(math.isnan, times))
-    sys.exit(has_failed)
+    with ExitStack() as cleanup:
+        peers = {} if arguments.no_peer else start_peers(arguments, cleanup)
+        for name in arguments.workloads:
+            say(f"\n{name}, inputs {workloads[name].inputs}")
+            our_ms = attempted(partial(time_ours, workloads[name], device, arguments.slowest))
+            gc.collect()
+            if name in peers:
+                compare(peers[name], our_ms)
+            has_failed |= our_ms is None
+    sys.exit(has_failed or any(peer.has_failed for peer in peers.values()))
 
 
 if __name__ == "__main__":
