@@ -28,6 +28,8 @@ class Settings:
     tf32: bool = False
     platform: str | None = None
     overlap: bool = True
+    fp8: bool = False
+    """Whether large products round their BF16 operands to FP8."""
 
     def algorithm_for(self, node: Node, backend: str, names: Sequence[str]) -> str:
         """A policy, or one of the back end's ``names``, for a pass of a convolution.

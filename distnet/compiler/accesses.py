@@ -19,6 +19,8 @@ class Access(NamedTuple):
     operand: str
     is_aligned: bool
     is_packed: bool
+    pitch: int = 0
+    """The elements from one row of the node to the next, if its rows have gaps between them."""
 
 
 def operands_of(
@@ -81,6 +83,9 @@ class Memory:
 
     def store(self, node: Node, start: Index, value: str) -> code.Store:
         how = self._accesses[node]
+        if how.pitch:
+            row, column = divmod(start, node.shape[1])
+            start = row * how.pitch + column
         if how.is_packed:
             form, start = "bits", start // 8
         else:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from distnet.compiler.patterns import behind_reshapes, is_join, is_long_reduction
+from distnet.compiler.patterns import SideBySide, behind_reshapes, is_join, is_long_reduction
 from distnet.compiler.plan import Block, Place
 from distnet.compiler.target import Call
 from distnet.graph.movement import Reshape, Slice
@@ -28,6 +28,8 @@ class Layout:
         self.views: set[Node] = set()
         self.packed: set[Node] = set()
         """Masks that are stored as one bit for each element."""
+        self.pitches: dict[Node, int] = {}
+        """For a matrix that lies beside others, the elements from one of its rows to the next."""
         self._parents: dict[Node, tuple[Node, int]] = {}
         self._blocks: dict[Node, Block] = {}
 
@@ -95,6 +97,11 @@ class Layout:
         self.views.add(node)
         start = 0
         for piece in node.inputs:
+            if isinstance(node.op, SideBySide):
+                self._parents[piece], self.pitches[piece] = (node, start), node.shape[1]
+                self.stored.add(piece)
+                start += piece.shape[1]
+                continue
             source = behind_reshapes(piece.inputs[0])
             is_movable = source in self.called or is_long_reduction(source)
             fits = start % ALIGNMENT == 0 or source not in self._must_align

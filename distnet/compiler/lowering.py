@@ -38,7 +38,8 @@ class Lowerer:
             stem = "result" if node in task.nodes else "source"
             name = names.setdefault(place, f"{stem}{len(names)}")
             is_aligned = place.offset % (ALIGNMENT * node.dtype.itemsize) == 0
-            accesses[node] = Access(name, is_aligned, node in self._layout.packed)
+            pitch = self._layout.pitches.get(node, 0)
+            accesses[node] = Access(name, is_aligned, node in self._layout.packed, pitch)
 
         numbers = {node: number for number, node in enumerate((*accesses, *computed))}
         structure = (

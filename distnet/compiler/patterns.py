@@ -21,6 +21,10 @@ Reach = bool | Shape
 means all along the middle axis at that position, from where a broadcast leads back to it."""
 
 
+class SideBySide(Concatenate):
+    """Matrices with as many rows each, which their kernels write straight into the whole."""
+
+
 def is_long_reduction(node: Node) -> bool:
     """Whether ``node`` needs a kernel's loop over rows. Short ones are written out in place."""
     if not isinstance(node.op, Reduce):
@@ -29,7 +33,9 @@ def is_long_reduction(node: Node) -> bool:
 
 
 def is_join(node: Node) -> bool:
-    """Whether ``node`` is its inputs one after another, so that they can be written into it."""
+    """Whether ``node``'s inputs are written into it, as they can be if they follow each other."""
+    if isinstance(node.op, SideBySide):
+        return True
     return isinstance(node.op, Concatenate) and math.prod(node.shape[: node.op.axis]) == 1
 
 

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from distnet.compiler.chunks import in_chunks
+from distnet.compiler.dense import with_dense_layers_joined
 from distnet.compiler.fusion import collective_order, fuse
 from distnet.compiler.layout import Layout
 from distnet.compiler.loops import with_loops_repeated
@@ -34,11 +36,13 @@ def make_plan(
 ) -> Plan:
     """The plan that stores each node of ``writes`` in its buffer, given the inputs' buffers."""
     writes = {buffer: node for buffer, node in writes.items() if node.size}
-    forms = by_way_of_moments(ancestors(writes.values()), target)
+    outputs = in_chunks(list(writes.values()), target)
+    outputs = target.prepare(with_dense_layers_joined(outputs, target))
+    forms = by_way_of_moments(ancestors(outputs), target)
     plan_body = functools.partial(make_plan, target=target, is_body=True)
     rewriter = Rewriter(target, forms, plan_body, is_body)
     buffers: dict[Node, Any] = {}
-    for buffer, value in zip(writes, rewriter.rebuild(list(writes.values())), strict=True):
+    for buffer, value in zip(writes, rewriter.rebuild(outputs), strict=True):
         with scoped(value.scope):
             buffers[Map("copy")(value)] = buffer
     nodes = ancestors(buffers)

@@ -50,10 +50,24 @@ class Target:
     """The widest row for which a row kernel can also take sums over the rows."""
     widest_kept_row = 0
     """The widest row of which a row kernel keeps costly values in arrays, from phase to phase."""
+    smallest_chunked = 2**26
+    """The bytes from which a product is worth computing in chunks, of at least ``chunk_rows``."""
+    chunk_rows = 512
     side_streams = 0
     """How many streams there are for library calls that nothing waits for."""
     overlap = True
     """Whether collectives have a stream of their own."""
+
+    def prepare(self, outputs: Sequence[Node]) -> list[Node]:
+        """The same ``outputs``, after any changes that need a view of the whole graph."""
+        return list(outputs)
+
+    def takes_dense_layer(self, product: Node) -> bool:
+        """Whether a library adds this product's bias, and gains from joining it with others.
+
+        Its columns then have to be a multiple of every `vector_width`.
+        """
+        return False
 
     def rewrite(self, node: Node) -> Node | None:
         """The same value in a form that runs faster here, which is not rewritten again."""

@@ -232,8 +232,11 @@ class Config(Section):
     checkpoint: Checkpoint = Checkpoint.model_construct()
     device: DeviceName = "auto"
     """With auto, CUDA if there is an NVIDIA GPU, and else the CPU."""
-    precision: Literal["auto", "fp16", "bf16", "fp32"] = "auto"
-    """With auto, fp16 on CUDA and fp32 elsewhere."""
+    precision: Literal["auto", "fp16", "bf16", "fp32", "fp8"] = "auto"
+    """With auto, fp32 without CUDA. With it, fp16, or for transformers bf16 if the GPU has that.
+
+    fp8 is bf16 with the operands of large products in FP8.
+    """
     engine: Engine = Engine.model_construct()
     comm: Comm = Comm.model_construct()
     out: Path | str

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from distnet.graph.pointwise import apply, cast, where
 from distnet.graph.reduction import around, reduce
 
 LONGEST_EXPANDED = 32
+TINIEST_SCALED = 1e-30
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,23 @@ class ScatterAdd(Op):
 
     def in_plain_types(self, values: Node, indices: Node) -> Node | None:
         """The same node by way of FP32 and int32, which back ends take, if it is not yet so."""
-        if not values.dtype.is_half and indices.dtype is DType.int32:
+        if values.dtype.wide is values.dtype and indices.dtype is DType.int32:
             return None
         inside = apply("minimum", apply("maximum", cast(indices, DType.int64), 0), self.length - 1)
         sums = self(cast(values, values.dtype.wide), cast(inside, DType.int32))
         return cast(sums, values.dtype)
+
+    def in_fixed_point(self, values: Node, indices: Node) -> Node:
+        """The same node by way of 64-bit integers, whose sum is the same in any order.
+
+        Their unit follows from the largest value. If that is not finite, all sums are NaN.
+        """
+        wide = cast(values, values.dtype.wide)
+        largest = apply("maximum", reduce("max", abs(wide), range(len(wide.shape))), TINIEST_SCALED)
+        units = 2.0 ** (62 - values.shape[self.axis].bit_length())
+        fractions = where(largest < math.inf, wide * (1 / largest), 0)
+        sums = self(cast(fractions * units, DType.int64), indices)
+        return cast(cast(sums, wide.dtype) * (1 / units) * largest, values.dtype)
 
     def evaluate(self, *arrays: Array) -> Array:
         values, indices = arrays

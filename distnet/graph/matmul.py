@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from distnet.graph.dtypes import DType
 from distnet.graph.movement import Transpose, reshape, transpose
@@ -70,6 +71,22 @@ class Matmul(Op):
         left = reshape(cast(left, dtype.wide), (*left.shape, 1))
         right = reshape(cast(right, dtype.wide), (*right.shape[:-2], 1, *right.shape[-2:]))
         return cast(reshape(reduce("sum", left * right, [len(shape) - 1]), shape), dtype)
+
+
+@dataclass(frozen=True)
+class Affine(Op):
+    """``x @ weight.T + bias`` for two matrices and a vector. Only the compiler makes it."""
+
+    product: ClassVar[Matmul] = Matmul(transpose_right=True)
+
+    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
+        return self.product.infer(*inputs[:2])
+
+    def flops(self, node: Node) -> int:
+        return self.product.flops(node)
+
+    def expand(self, *inputs: Node) -> Node:
+        return self.product(*inputs[:2]) + inputs[2]
 
 
 @dataclass(frozen=True)

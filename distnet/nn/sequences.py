@@ -9,8 +9,8 @@ from distnet.nn.linear import Linear
 from distnet.nn.module import Module
 
 STANDARD_NORMAL = normal()
-# The thirds of attention's first layer.
-QUERIES, KEYS, VALUES = range(3)
+# The middle third of attention's first layer.
+KEYS = 1
 
 
 def split_heads(x: Tensor, size: int) -> Tensor:
@@ -64,21 +64,26 @@ class MultiHeadAttention(Module):
         mask: Tensor | None = None,
         lengths: Tensor | None = None,
     ) -> Tensor:
-        memory = x if memory is None else memory
-        # A product each leaves the three in the layout that attention reads, with no copy.
-        query = self._projected(x, QUERIES)
-        key, value = self._projected(memory, KEYS), self._projected(memory, VALUES)
+        if memory is None:
+            query, key, value = self._projected(x, range(3))
+        else:
+            [query], (key, value) = (
+                self._projected(x, range(1)),
+                self._projected(memory, range(1, 3)),
+            )
         attended = F.attention(
             query, key, value, mask, self.causal, dropout=self.dropout, lengths=lengths
         )
         return self.out_proj(merge_heads(attended))
 
-    def _projected(self, x: Tensor, third: int) -> Tensor:
-        """``x`` through one third of the first layer, as ``(N, heads, length, size)``."""
+    def _projected(self, x: Tensor, thirds: range) -> list[Tensor]:
+        """``x`` through some thirds of the first layer, each as ``(N, heads, length, size)``."""
         width = self.in_proj_weight.shape[1]
         if x.ndim != 3 or x.shape[-1] != width:
             raise ShapeError(f"This attention takes (samples, length, {width}), not {x.shape}.")
-        rows = slice(third * width, (third + 1) * width)
-        # The keys' bias adds the same to all scores of a query, which softmax ignores.
-        bias = None if self.in_proj_bias is None or third == KEYS else self.in_proj_bias[rows]
-        return split_heads(F.linear(x, self.in_proj_weight[rows], bias), width // self.heads)
+        rows, bias = slice(thirds.start * width, thirds.stop * width), None
+        if self.in_proj_bias is not None:
+            # The keys' bias adds the same to all scores of a query, which softmax ignores.
+            bias = F.where(F.arange(3 * width) // width == KEYS, 0, self.in_proj_bias)[rows]
+        projected = F.linear(x, self.in_proj_weight[rows], bias)
+        return [split_heads(part, width // self.heads) for part in F.split(projected, width, -1)]

@@ -3,11 +3,8 @@
 from collections.abc import Mapping
 
 from distnet import functions as F
-from distnet.core.tensor import Tensor
-
-# A GPU shares a longer sum among blocks, whose order varies. Each rank takes these sums for
-# itself, so a last bit that differed would let the ranks' weights drift apart.
-LONGEST_SUM = 4096
+from distnet.core.tensor import Tensor, lift
+from distnet.graph.reduction import Reduce
 
 # PyTorch adds this to the norm that it divides by.
 CLIPPING_EPS = 1e-6
@@ -16,12 +13,12 @@ CLIPPING_EPS = 1e-6
 def norm(*values: Tensor) -> Tensor:
     """The L2 norm of all elements of ``values`` together."""
     squares = [squared_norms(value[None]) for value in values]
-    return F.sqrt(_row_sums(F.stack(squares, axis=1))).reshape(())
+    return F.sqrt(row_sums(F.stack(squares, axis=1))).reshape(())
 
 
 def squared_norms(stack: Tensor) -> Tensor:
     """The sum of the squares of each entry: ``(count, ...)`` to ``(count,)``."""
-    return _row_sums((stack * stack).reshape(len(stack), stack.size // len(stack)))
+    return row_sums((stack * stack).reshape(len(stack), stack.size // len(stack)))
 
 
 def clipped(
@@ -36,9 +33,11 @@ def clipped(
     return {name: x * factor.astype(x.dtype) for name, x in gradients.items()}
 
 
-def _row_sums(terms: Tensor) -> Tensor:
-    rows = len(terms)
-    while terms.shape[1] > LONGEST_SUM:
-        padded = F.pad(terms, [(0, 0), (0, -terms.shape[1] % LONGEST_SUM)])
-        terms = padded.reshape(rows, -1, LONGEST_SUM).sum(axis=2)
-    return terms.sum(axis=1)
+def row_sums(terms: Tensor) -> Tensor:
+    """``(rows, count)`` to ``(rows,)``, in at least FP32 and in the same order each time.
+
+    Each rank takes these sums for itself, so a last bit that differed would let the ranks' weights
+    drift apart.
+    """
+    wide = terms.astype(terms.dtype.wide)[:, :, None]
+    return lift(Reduce("sum", is_ordered=True), wide).reshape(len(terms))

@@ -8,6 +8,7 @@ from distnet.core.trace import as_one_step
 from distnet.core.variable import Variable
 from distnet.graph.dtypes import DType
 from distnet.graph.node import scoped
+from distnet.optim.norms import row_sums
 from distnet.optim.optimizer import SCOPE, Optimizer
 
 # Gradients of zero never overflow. At this scale, it and its inverse are still ordinary in FP32.
@@ -95,7 +96,8 @@ class LossScaler:
 
 def nan_unless_finite(x: Tensor) -> Tensor:
     """0, or NaN if any element is infinite or NaN. Unlike a plain sum, it cannot overflow."""
-    return (x.astype(DType.float32) * 0).sum()
+    # In the form of a norm's sum, it shares that one's pass over a gradient.
+    return row_sums((x.astype(DType.float32) * 0).reshape(1, x.size)).reshape(())
 
 
 def _all_finite(values: Iterable[Tensor]) -> Tensor:

@@ -88,6 +88,8 @@ class Experiment:
 
     @property
     def precision_name(self) -> str:
+        if self.config.precision == "fp8":
+            return "fp8"
         return next(name for name, dtype in PRECISIONS.items() if dtype is self.precision)
 
     @property
@@ -179,7 +181,7 @@ def device_for(config: Config) -> Device:
     engine["deterministic"] |= config.train.exact
     if isinstance(by_layer := config.engine.conv_algorithm, dict):
         engine["conv_algorithm"] = tuple(by_layer.items())
-    settings = Settings(**engine, overlap=config.comm.overlap)
+    settings = Settings(**engine, overlap=config.comm.overlap, fp8=config.precision == "fp8")
     return open_device(config.device, settings, config.comm.share_gpus)
 
 

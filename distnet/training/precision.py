@@ -9,6 +9,10 @@ from distnet.nn import Module
 
 def precision_for(config: Config, device: Device, model: Module) -> DType:
     """The type of the operands of products. A model may prefer its own ``half_precision``."""
+    if config.precision == "fp8":
+        if not device.has_bfloat16:
+            config.refuse("precision", f"precision=fp8 needs an NVIDIA GPU, not {device.name}.")
+        return DType.bfloat16
     if config.precision != "auto":
         return PRECISIONS[config.precision]
     preferred = {getattr(part, "half_precision", None) for part in model.modules().values()}

@@ -20,6 +20,7 @@ from distnet.data.loader import Loader
 from distnet.graph.collectives import Group
 from distnet.graph.dtypes import DType
 from distnet.graph.node import Scope, scoped
+from distnet.optim.norms import norm
 from distnet.optim.scaler import nan_unless_finite
 from distnet.training.exact import ExactSums
 from distnet.training.experiment import Experiment
@@ -178,5 +179,4 @@ def _flat(values: Sequence[Tensor]) -> list[Tensor]:
 def _norm(scaled: Sequence[Tensor], scale: Tensor) -> Tensor:
     """The L2 norm of all gradients together, before any clipping."""
     inverse = 1 / scale
-    unscaled = [x.astype(DType.float32) * inverse for x in scaled]
-    return F.sqrt(F.concatenate(_flat([(x * x).sum() for x in unscaled])).sum())
+    return norm(*(x * inverse for x in scaled))

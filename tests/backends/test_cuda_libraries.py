@@ -43,7 +43,7 @@ from distnet.backends.cuda.device import _cudnn
 from distnet.backends.cuda.gpu import Gpu
 from distnet.backends.device import Settings
 
-print(_cudnn(Settings(cudnn=sys.argv[1]), Gpu("any", 90, 132)))
+print(_cudnn(Settings(cudnn=sys.argv[1]), Gpu("any", 90, 132), None))
 """
 OPENS_NCCL = """
 from mpi4py import MPI
@@ -93,10 +93,10 @@ def test_cudnn_counts_as_absent_on_a_gpu_that_it_has_dropped(
     cudnn = SimpleNamespace(backend_version=lambda: version, backend_version_string=lambda: "9.x")
     monkeypatch.setattr(cudnn_graphs, "frontend", lambda: cudnn)
     gpu = Gpu("V100", capability, 80)
-    assert (_cudnn(Settings(), gpu) is not None) == is_used
+    assert (_cudnn(Settings(), gpu, None) is not None) == is_used
     if not is_used:
         with pytest.raises(Refused, match="does not run on the V100"):
-            _cudnn(Settings(cudnn="on"), gpu)
+            _cudnn(Settings(cudnn="on"), gpu, None)
 
 
 def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_for_its_driver_to_compile():

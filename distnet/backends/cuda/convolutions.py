@@ -5,18 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import astuple
-from typing import Any, NamedTuple
-
-import cupy
-from cupy.cuda import runtime
+from typing import NamedTuple
 
 from distnet.backends.cache import cached_json
 from distnet.backends.cuda import cudnn_graphs
 from distnet.backends.cuda.capture import milliseconds
 from distnet.backends.cuda.cudnn_graphs import Algorithm, Executable, Problem
 from distnet.backends.cuda.gpu import Gpu
-from distnet.backends.cuda.memory import free_bytes
-from distnet.backends.device import OutOfMemory, Settings
+from distnet.backends.cuda.timing import Scratch
+from distnet.backends.device import Settings
 from distnet.compiler.target import Call, Runner
 from distnet.graph.convolution import FilterGradient
 
@@ -33,9 +30,6 @@ FAR_BEHIND = 5
 AS_FAST = 1.02
 SPARE_WORKSPACE = 2**25
 
-# Every byte of the operands while they are timed, which makes ordinary numbers in every type.
-FILLER = 0x2C
-
 
 class Choice(NamedTuple):
     algorithm: Algorithm
@@ -46,13 +40,13 @@ class Choice(NamedTuple):
 class Convolutions:
     """Calls to cuDNN, with the choices made so far."""
 
-    def __init__(self, settings: Settings, gpu: Gpu) -> None:
+    def __init__(self, settings: Settings, gpu: Gpu, scratch: Scratch) -> None:
         self._settings = settings
         self.version = cudnn_graphs.frontend().backend_version_string()
         self._circumstances = repr((gpu, self.version, settings.deterministic, settings.tf32))
         self._choices: dict[tuple[Problem, str], Choice | None] = {}
         self._executables: dict[tuple[Problem, int], Executable] = {}
-        self._scratch: dict[str, Any] = {}
+        self._scratch = scratch
 
     def choice(self, problem: Problem, policy: str) -> Choice | None:
         """The algorithm that ``policy`` favours, or None if cuDNN has none."""
@@ -74,10 +68,6 @@ class Convolutions:
 
         leaves_room = isinstance(problem.op, FilterGradient) and choice.milliseconds < SMALL_MS
         return Call(f"cuDNN {algorithm.engine}", bind, algorithm.workspace, leaves_room)
-
-    def release_scratch(self) -> None:
-        """Give back the memory in which algorithms were timed."""
-        self._scratch.clear()
 
     def _workspace_limit(self, problem: Problem) -> int:
         return min(self._settings.workspace, sum(problem.operand_bytes) + SPARE_WORKSPACE)
@@ -110,24 +100,10 @@ class Convolutions:
 
     def _time(self, problem: Problem, executable: Executable) -> Choice:
         algorithm = executable.algorithm()
-        names, sizes = ("first", "second", "result"), problem.operand_bytes
-        addresses = [*map(self._memory, names, sizes), self._memory("work", algorithm.workspace)]
-        runner = executable.bind(addresses)
+        runner = executable.bind(
+            self._scratch.addresses([*problem.operand_bytes, algorithm.workspace])
+        )
         duration = milliseconds(runner, repeats=1)
         if duration < SMALL_MS:
             duration = milliseconds(runner, REPEATS_IF_SMALL)
         return Choice(algorithm, duration)
-
-    def _memory(self, name: str, nbytes: int) -> int:
-        """It bypasses CuPy's pool, which would keep it."""
-        if name not in self._scratch or self._scratch[name].size < nbytes:
-            self._scratch.pop(name, None)
-            try:
-                self._scratch[name] = cupy.cuda.Memory(nbytes)
-            except runtime.CUDARuntimeError as error:
-                needed = nbytes + sum(memory.size for memory in self._scratch.values())
-                self.release_scratch()
-                raise OutOfMemory(needed, free_bytes()) from error
-            if nbytes:
-                runtime.memset(self._scratch[name].ptr, FILLER, nbytes)
-        return self._scratch[name].ptr

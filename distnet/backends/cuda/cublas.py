@@ -17,7 +17,7 @@ from distnet.graph.matmul import Matmul
 from distnet.graph.node import Node
 
 # From library_types.h and cublas_api.h.
-_TYPES = {DType.float32: 0, DType.float64: 1, DType.float16: 2, DType.bfloat16: 14}
+TYPES = {DType.float32: 0, DType.float64: 1, DType.float16: 2, DType.bfloat16: 14}
 COMPUTE_FP32, COMPUTE_FP64, COMPUTE_TF32 = 68, 70, 77
 DEFAULT_ALGORITHM = -1
 SUM_PARTS_IN_FULL_PRECISION = 16
@@ -38,7 +38,7 @@ def product(node: Node, op: Matmul, settings: Settings) -> Call:
         compute = COMPUTE_TF32
 
     def matrices(address: int, x: Node) -> tuple[c_void_p, int, int, c_int64]:
-        return c_void_p(address), _TYPES[x.dtype], x.shape[-1], c_int64(math.prod(x.shape[-2:]))
+        return c_void_p(address), TYPES[x.dtype], x.shape[-1], c_int64(math.prod(x.shape[-2:]))
 
     def bind(addresses: Sequence[int]) -> Runner:
         left, right, result = map(matrices, addresses, (*node.inputs, node))

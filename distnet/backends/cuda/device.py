@@ -11,14 +11,16 @@ from cupy.cuda import nvrtc, runtime
 from distnet.backends.arenas import Arenas
 from distnet.backends.cuda import cublas, cudnn_graphs
 from distnet.backends.cuda.convolutions import Convolutions
+from distnet.backends.cuda.cublas_lt import LargeProducts
 from distnet.backends.cuda.discovery import CPU_INSTEAD, bus_id, loaded_nccl
-from distnet.backends.cuda.gpu import HOPPER, TURING, Gpu
+from distnet.backends.cuda.gpu import ADA, HOPPER, TURING, Gpu
 from distnet.backends.cuda.memory import GpuBuffer, free_bytes
 from distnet.backends.cuda.peaks import peak_flops
 from distnet.backends.cuda.placement import allow_sharing
 from distnet.backends.cuda.program import CudaProgram
 from distnet.backends.cuda.staging import GpuStagingBuffer
 from distnet.backends.cuda.target import CudaTarget
+from distnet.backends.cuda.timing import Scratch
 from distnet.backends.device import Buffer, Program, Settings
 from distnet.backends.staging import StagingBuffer
 from distnet.compiler.pipeline import make_plan
@@ -65,10 +67,16 @@ class CudaDevice:
         self.best_precision = DType.float16 if self._gpu.has_tensor_cores else DType.float32
         self.has_bfloat16 = self._gpu.is_ampere_or_later
         self.peak_flops = peak_flops(self.description)
-        self._convolutions = _cudnn(settings, self._gpu)
-        if self._convolutions:
-            self._versions["cudnn"] = self._convolutions.version
-        self._target = CudaTarget(settings, self._gpu, self._convolutions)
+        if settings.fp8 and capability < ADA:
+            raise Refused(
+                f"precision=fp8 needs an Ada or Hopper GPU or a later one, and this is a "
+                f"{self.description}. Set precision=auto."
+            )
+        self._scratch = Scratch()
+        if convolutions := _cudnn(settings, self._gpu, self._scratch):
+            self._versions["cudnn"] = convolutions.version
+        products = LargeProducts(settings, self._gpu, self._scratch)
+        self._target = CudaTarget(settings, self._gpu, convolutions, products)
         self._arenas = Arenas(self)
         self._plans_collectives = False
 
@@ -91,8 +99,7 @@ class CudaDevice:
         try:
             plan = make_plan(reads, writes, self._target)
         finally:
-            if self._convolutions:
-                self._convolutions.release_scratch()
+            self._scratch.release()
         self._plans_collectives |= any(launch.is_collective for launch in plan.launches)
         return plan
 
@@ -124,12 +131,12 @@ def _open_context(ordinal: int) -> None:
         ) from error
 
 
-def _cudnn(settings: Settings, gpu: Gpu) -> Convolutions | None:
+def _cudnn(settings: Settings, gpu: Gpu, scratch: Scratch) -> Convolutions | None:
     if settings.cudnn == "off":
         return None
     try:
         _require_cudnn_for(gpu)
-        return Convolutions(settings, gpu)
+        return Convolutions(settings, gpu, scratch)
     except Refused:
         if settings.cudnn == "on":
             raise

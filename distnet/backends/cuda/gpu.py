@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 TURING = 75
+ADA = 89
 HOPPER = 90
 
 

@@ -8,7 +8,7 @@ import cupy
 from cupy.cuda import driver
 
 from distnet.backends.cuda.launching import launch_kernel
-from distnet.backends.cuda.nvrtc import FOLDER, compile_source
+from distnet.backends.cuda.nvrtc import written_function
 from distnet.graph.collectives import Transfer
 
 THREADS = 1024
@@ -34,8 +34,7 @@ def holding_transfer(nbytes: int, seconds: float, multiprocessors: int) -> Trans
 @functools.cache
 def _function(shared_bytes: int) -> int:
     capability = int(cupy.cuda.Device().compute_capability)
-    binary = compile_source((FOLDER / "holding.cu").read_text("utf-8"), capability)
-    function = driver.moduleGetFunction(driver.moduleLoadData(binary), "hold")
+    function = written_function("holding.cu", "hold", capability)
     attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     driver.funcSetAttribute(function, attribute, shared_bytes)
     return function

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from cupy.cuda import nvrtc
+from cupy.cuda import driver, nvrtc
 
 from distnet.backends.cache import cache_path, cached
 from distnet.backends.cuda.gpu import HOPPER
@@ -63,6 +63,13 @@ def compile_source(text: str, capability: int) -> bytes:
     options = _options(capability)
     key = [text, *options, str(nvrtc.getVersion())]
     return cached(cache_path("cuda", key, ".cubin"), lambda: _compile(text, options))
+
+
+@functools.cache
+def written_function(file: str, name: str, capability: int) -> int:
+    """Load a kernel that is written out in one of this folder's files, after the prelude."""
+    source = f"{prelude()}\n{(FOLDER / file).read_text('utf-8')}"
+    return driver.moduleGetFunction(driver.moduleLoadData(compile_source(source, capability)), name)
 
 
 def _unit(entries: Sequence[Entry], capability: int) -> Unit:

@@ -1,17 +1,16 @@
-"""Scatter-add with atomics, whose order, and so whose rounding, varies from run to run."""
+"""Scatter-add with atomics. Their order varies from run to run, which changes a sum of floats."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
-from cupy.cuda import driver, runtime
+from cupy.cuda import runtime
 
 from distnet.backends.cuda.gpu import Gpu
 from distnet.backends.cuda.grids import THREADS
 from distnet.backends.cuda.launching import launch_kernel
-from distnet.backends.cuda.nvrtc import FOLDER, compile_source
+from distnet.backends.cuda.nvrtc import written_function
 from distnet.compiler.target import Call, Runner
 from distnet.graph.indexing import ScatterAdd
 from distnet.graph.node import Node
@@ -19,12 +18,13 @@ from distnet.graph.reduction import around
 
 
 def scatter_call(node: Node, op: ScatterAdd, gpu: Gpu) -> Call:
-    """For float32 values and int32 indices."""
+    """For float32 or int64 values, and int32 indices."""
     values = node.inputs[0]
     _, count, inner = around(values.shape, op.axis, op.axis)
 
     def bind(addresses: Sequence[int]) -> Runner:
-        function, arguments = _function(gpu), (*addresses[:3], values.size, count, op.length, inner)
+        function = written_function("scatter.cu", f"scatter_{node.dtype}", gpu.capability)
+        arguments = (*addresses[:3], values.size, count, op.length, inner)
 
         def run(stream: int) -> None:
             runtime.memsetAsync(addresses[2], 0, node.nbytes, stream)
@@ -33,9 +33,3 @@ def scatter_call(node: Node, op: ScatterAdd, gpu: Gpu) -> Call:
         return run
 
     return Call("atomic scatter", bind)
-
-
-@functools.cache
-def _function(gpu: Gpu) -> int:
-    binary = compile_source((FOLDER / "scatter.cu").read_text("utf-8"), gpu.capability)
-    return driver.moduleGetFunction(driver.moduleLoadData(binary), "scatter")

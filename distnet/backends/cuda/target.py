@@ -7,11 +7,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from distnet.backends.cuda import cublas, cufft, grids, widening
+from distnet.backends.cuda import cublas, cublas_lt, cufft, grids, widening
 from distnet.backends.cuda.attention import fused_form
 from distnet.backends.cuda.attention_passes import FusedPass
 from distnet.backends.cuda.convolutions import Choice, Convolutions
+from distnet.backends.cuda.cublas_lt import LargeProducts
 from distnet.backends.cuda.cudnn_graphs import Problem
+from distnet.backends.cuda.fp8 import Fp8Product, Quantize, in_fp8
 from distnet.backends.cuda.gathered import gathered_call
 from distnet.backends.cuda.gpu import Gpu
 from distnet.backends.cuda.scatter import scatter_call
@@ -26,7 +28,7 @@ from distnet.graph.convolution import ConvolutionPass, InputGradient
 from distnet.graph.dtypes import DType
 from distnet.graph.fourier import Fourier
 from distnet.graph.indexing import ScatterAdd
-from distnet.graph.matmul import Matmul, OuterSum
+from distnet.graph.matmul import Affine, Matmul, OuterSum
 from distnet.graph.node import Node
 from distnet.graph.reduction import Reduce
 
@@ -40,6 +42,8 @@ MIN_VECTORISED = 2048
 ELEMENTS_PER_PART = 2**13
 # Below this, one of our kernels is done before cuBLAS's has started.
 MIN_LIBRARY_FLOPS = 2**19
+# From here on, a product goes to cuBLASLt.
+MIN_LARGE_FLOPS = 2**28
 MAX_CUDNN_AXES = 3
 # Another form has to be this much faster, to pay for rearranging the filters.
 WORTH_PACKING = 0.93
@@ -64,12 +68,31 @@ class CudaTarget(Target):
     max_vector_width = 8
     widest_summed_row = 4096
     side_streams = 3
+    smallest_chunked = 2**28
+    chunk_rows = 4096
 
-    def __init__(self, settings: Settings, gpu: Gpu, convolutions: Convolutions | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        gpu: Gpu,
+        convolutions: Convolutions | None,
+        products: LargeProducts | None = None,
+    ) -> None:
+        self._products = products
         self.overlap = settings.overlap
         self._settings = settings
         self._gpu = gpu
         self._convolutions = convolutions
+
+    def prepare(self, outputs: Sequence[Node]) -> list[Node]:
+        if not self._settings.fp8:
+            return list(outputs)
+        if not (self._products and self._has_cublas()):
+            raise Refused("precision=fp8 needs cuBLAS. Install it, and set engine.blas=auto.")
+        return in_fp8(outputs, self._products)
+
+    def takes_dense_layer(self, product: Node) -> bool:
+        return self._is_large_product(product) and not self._product_worth_fusing(product)
 
     def rewrite(self, node: Node) -> Node | None:
         match op := node.op:
@@ -78,6 +101,8 @@ class CudaTarget(Target):
             case Attention() | AttentionGradient() if self._convolutions:
                 return fused_form(node, self._settings)
             case ScatterAdd() if self._scatters(node, op):
+                if self._settings.deterministic and node.dtype.is_float:
+                    return op.in_fixed_point(*node.inputs)
                 return op.in_plain_types(*node.inputs)
             case OuterSum() if (parts := self._outer_sum_parts(node)) > 1:
                 return op.in_parts(node, parts)
@@ -132,6 +157,12 @@ class CudaTarget(Target):
             return Call(f"NCCL {op.kind}", functools.partial(_bind_collective, node, op))
         if isinstance(op, FusedPass):
             return op.call()
+        if isinstance(op, Quantize):
+            return op.call(node, self._gpu)
+        if isinstance(op, Fp8Product) and self._products:
+            return op.call(self._products)
+        if isinstance(op, Affine):
+            return self._large_product(node, op.product)
         if isinstance(op, OuterSum):
             return cublas.product(node, Matmul(transpose_left=True), self._settings)
         if isinstance(op, Fourier):
@@ -187,15 +218,36 @@ class CudaTarget(Target):
         return product if product.depth <= deepest else None
 
     def _scatters(self, node: Node, op: ScatterAdd) -> bool:
-        is_allowed = node.dtype.wide is DType.float32 and not self._settings.deterministic
+        is_allowed = node.dtype.wide in (DType.float32, DType.int64)
         return is_allowed and op.is_costly_to_expand(node.inputs[0])
 
     def _matmul(self, node: Node, op: Matmul) -> Call | None:
         if self._settings.blas != "on" and op.flops(node) < MIN_LIBRARY_FLOPS:
             return None
+        if self._is_large_product(node) and (call := self._large_product(node, op)):
+            return call
         if self._has_cublas():
             return cublas.product(node, op, self._settings)
         return gathered_call(node, self._gpu, self._settings.workspace)
+
+    def _is_large_product(self, node: Node) -> bool:
+        sides = [side for operand in node.inputs for side in operand.shape]
+        return (
+            self._products is not None
+            and self._gpu.is_ampere_or_later
+            and node.dtype.is_half
+            and len(node.shape) == 2
+            and node.op.flops(node) >= MIN_LARGE_FLOPS
+            and not any(side % self.max_vector_width for side in sides)
+            and self._has_cublas()
+        )
+
+    def _large_product(self, node: Node, op: Matmul) -> Call | None:
+        assert self._products is not None
+        (rows, columns), transposes = node.shape, (op.transpose_left, op.transpose_right)
+        has_bias = len(node.inputs) > 2
+        problem = cublas_lt.Problem(rows, columns, op.depth(node), transposes, node.dtype, has_bias)
+        return self._products.call(problem)
 
     def _has_cublas(self) -> bool:
         blas = self._settings.blas

@@ -1,0 +1,42 @@
+"""The memory in which a library's algorithms are timed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+
+from distnet.backends.cuda.memory import free_bytes
+from distnet.backends.device import OutOfMemory
+
+# Every byte of the operands while they are timed, which makes ordinary numbers in every type.
+FILLER = 0x2C
+
+
+class Scratch:
+    """Operands for trial runs. They bypass CuPy's pool, which would keep them."""
+
+    def __init__(self) -> None:
+        self._memories: dict[int, Any] = {}
+
+    def addresses(self, sizes: Sequence[int]) -> list[int]:
+        """Those of operands with so many bytes each, which hold until the next call."""
+        return [self._address(number, nbytes) for number, nbytes in enumerate(sizes)]
+
+    def release(self) -> None:
+        self._memories.clear()
+
+    def _address(self, number: int, nbytes: int) -> int:
+        if number not in self._memories or self._memories[number].size < nbytes:
+            self._memories.pop(number, None)
+            try:
+                self._memories[number] = cupy.cuda.Memory(nbytes)
+            except runtime.CUDARuntimeError as error:
+                needed = nbytes + sum(memory.size for memory in self._memories.values())
+                self.release()
+                raise OutOfMemory(needed, free_bytes()) from error
+            if nbytes:
+                runtime.memset(self._memories[number].ptr, FILLER, nbytes)
+        return self._memories[number].ptr

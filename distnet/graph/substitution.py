@@ -1,0 +1,47 @@
+"""A graph with some of its nodes replaced by other ways to compute them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+
+from distnet.graph.node import Node, ancestors, scoped
+
+
+def substituted(
+    outputs: Sequence[Node], forms: Mapping[Node, Node], kept: Container[Node] = ()
+) -> list[Node]:
+    """``outputs`` with each node of ``forms`` replaced. A form may use other nodes of ``forms``.
+
+    All nodes but the leaves and those that are ``kept`` are made anew, in their order, which is
+    the order in which a plan runs them. A form is made where the node that it replaces stood.
+    """
+    new: dict[Node, Node] = {}
+
+    def rebuild(wanted: Sequence[Node]) -> list[Node]:
+        for node in ancestors(wanted, new, kept):
+            if node in new:
+                continue
+            if node in forms:
+                (new[node],) = rebuild([forms[node]])
+            else:
+                new[node] = _again(node, tuple(new.get(source, source) for source in node.inputs))
+        return [new.get(node, node) for node in wanted]
+
+    return rebuild(outputs) if forms else list(outputs)
+
+
+def _again(node: Node, inputs: tuple[Node, ...]) -> Node:
+    with scoped(node.scope):
+        return Node(node.op, inputs, node.shape, node.dtype) if inputs else node
+
+
+def users_of(nodes: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, list[Node | None]]:
+    """The nodes that read each node, with None for each time that it is an output."""
+    users: dict[Node, list[Node | None]] = defaultdict(list)
+    for node in nodes:
+        for source in node.inputs:
+            users[source].append(node)
+    for output in outputs:
+        users[output].append(None)
+    return users
