@@ -25,6 +25,7 @@ from distnet.graph.windows import Unfold
 DEEPEST_EXPRESSION = 64
 MAX_COPIES = 64
 LARGEST_REGION = 256
+NEAR_COPY_INSTRUCTIONS = 2
 
 # Smaller kernels that no library call needs can wait for the end, so joining them is not free.
 SMALLEST_URGENT_SWEEP = 2**15
@@ -58,6 +59,8 @@ class _Chooser:
     def __init__(self, nodes: Sequence[Node], layout: Layout, target: Target) -> None:
         self._nodes = [node for node in nodes if layout.is_generated(node)]
         self._stored = layout.stored
+        self._chosen: set[Node] = set()
+        """The nodes that are stored because that is cheaper."""
         self._target = target
         self._stages: dict[Node, int] = {}
         self._uses: dict[Node, Uses] = defaultdict(dict)
@@ -81,11 +84,24 @@ class _Chooser:
             uses = self._uses.pop(node, {})
             if node not in self._stored and uses and self._should_store(node, uses):
                 self._stored.add(node)
+                self._chosen.add(node)
                 self._open(node)
             if node in self._stored:
                 uses = {(self._sweep(node), DIRECT): Use(patterns.domain(node), 1, 0)}
             if uses:
                 self._pass_on(node, uses)
+        # When a node was decided, it was not yet known which of its sources would be stored.
+        for node in self._nodes:
+            if node in self._chosen and self._is_near_copy(node):
+                self._stored.remove(node)
+                self._chosen.remove(node)
+
+    def _is_near_copy(self, node: Node) -> bool:
+        """Whether it follows in a few steps from one stored value, as a norm's from its input."""
+        instructions, sources = self._region(node)
+        large = [source for source in sources if 2 * source.size > node.size]
+        is_cheap = instructions <= NEAR_COPY_INSTRUCTIONS * node.size and len(large) == 1
+        return is_cheap and large[0] in self._chosen and large[0].nbytes <= node.nbytes
 
     def _sweep(self, node: Node) -> Sweep:
         return Sweep(self._stages[node], patterns.domain(node))

@@ -98,8 +98,11 @@ def rms_norm(x: Tensor, scale: Tensor | None = None, eps: float = 2**-23) -> Ten
     """``x / sqrt(mean(x ** 2) + eps) * scale``, over the last axis or all those of ``scale``."""
     axes = _last_axes("RMS norm", x, scale)
     wide = x.astype(x.dtype.wide)
-    y = wide * rsqrt((wide * wide).mean(axes, keepdims=True) + eps)
-    return _scaled(y, scale, None).astype(x.dtype)
+    inverse = rsqrt((wide * wide).mean(axes, keepdims=True) + eps)
+    y = wide * inverse
+    # The chain rule's form would keep both the input and the result for the backward pass.
+    kept = with_gradient(y, [x], lambda dy: inverse * (dy - y * (dy * y).mean(axes, keepdims=True)))
+    return _scaled(kept, scale, None).astype(x.dtype)
 
 
 def group_norm(

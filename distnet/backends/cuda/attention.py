@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from distnet.backends.cuda.attention_passes import TOKENS_FIRST, FusedPass, Problem
@@ -70,7 +71,7 @@ def _fused(
     # With dropout, each row takes its slot in the global batch, which decides its mask.
     is_ragged = given.ends is not None or op.global_batch > given.query.shape[0]
     sequences = _ragged(op, given) if is_ragged else _dense(given)
-    operands = [_in_place(x, is_ragged) for x in given[:3]]
+    operands = _where_they_lie(given, is_ragged)
     views = tuple(operand.view for operand in operands)
     problem = Problem(op, given.query.dtype, views, sequences.slots)
     shares_base = not is_ragged and _fill_one_base(operands)
@@ -169,6 +170,20 @@ def _ragged(op: Attention, given: Operands) -> _Sequences:
     return _Sequences(queries, keys, firsts(length), firsts(given.key.shape[2]))
 
 
+def _where_they_lie(given: Operands, is_ragged: bool) -> list[Strided]:
+    """Query, key and value. A small part of a node is copied, and does not keep the rest alive."""
+    found = [_in_place(x, is_ragged) for x in given[:3]]
+    used: Counter[Node] = Counter()
+    for operand in found:
+        used[operand.base] += math.prod(operand.view.shape)
+    pairs = zip(given[:3], found, strict=True)
+    return [own if 2 * used[own.base] >= own.base.size else _copied(x) for x, own in pairs]
+
+
+def _copied(x: Node) -> Strided:
+    return Strided(transpose(x, TOKENS_FIRST), contiguous(x.shape, TOKENS_FIRST), ())
+
+
 def _in_place(x: Node, is_ragged: bool) -> Strided:
     """``x`` where it lies, such as in a joint projection's result, if cuDNN can read it there."""
     found = as_view(x)
@@ -180,7 +195,7 @@ def _in_place(x: Node, is_ragged: bool) -> Strided:
     has_tokens_first = strides[:2] == (length * token, size)
     if is_aligned and found.view.strides[3] == 1 and (has_tokens_first or not is_ragged):
         return found._replace(view=View(x.shape, (*strides, 1), offset))
-    return Strided(transpose(x, TOKENS_FIRST), contiguous(x.shape, TOKENS_FIRST), ())
+    return _copied(x)
 
 
 def _fill_one_base(operands: list[Strided]) -> bool:
