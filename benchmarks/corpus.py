@@ -42,8 +42,8 @@ def write_corpus(path: Path, megabytes: float) -> None:
             file.write(paragraph)
 
 
-def measure(folder: Path, *arguments: str) -> tuple[float, float]:
-    """The seconds and the peak MiB of one distnet command."""
+def measure(folder: Path, *arguments: str) -> tuple[float, float, float]:
+    """The seconds, the processor's seconds and the peak MiB of one distnet command."""
     started, log = time.perf_counter(), folder / "log"
     command = [*DISTNET, *arguments]
     with log.open("w") as output:
@@ -52,7 +52,7 @@ def measure(folder: Path, *arguments: str) -> tuple[float, float]:
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise SystemExit(log.read_text())
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def main() -> None:
@@ -78,18 +78,18 @@ def main() -> None:
             write_corpus(folder / "corpus.txt", megabytes)
             (folder / "corpus.h5").unlink(missing_ok=True)
             keys = "tokenizer=bpe.json", f"val={HELD_OUT_MEGABYTES / megabytes:f}"
-            seconds, packing = measure(folder, "pack", "corpus.txt", "corpus.h5", *keys)
+            seconds, used, packing = measure(folder, "pack", "corpus.txt", "corpus.h5", *keys)
             if not figures:
                 # The compiler's memory would count for the smaller corpus alone.
                 measure(folder, "train", "job.yaml", "out=warm-up")
-            _, training = measure(folder, "train", "job.yaml", f"out=run-{len(figures)}")
-            figures.append((seconds, packing, training))
+            *_, training = measure(folder, "train", "job.yaml", f"out=run-{len(figures)}")
+            figures.append((seconds, used, packing, training))
             say(
-                f"{megabytes:7,.0f} MB: packed in {seconds:6.1f} s and {packing:4.0f} MiB, "
-                f"trained in {training:4.0f} MiB"
+                f"{megabytes:7,.0f} MB: packed in {seconds:6.1f} s ({used:.1f} s of the processor) "
+                f"and {packing:.0f} MiB, trained in {training:.0f} MiB"
             )
     ratios = np.divide(figures[1], figures[0])
-    say("Ratios: {:.2f} in time and {:.2f} in memory to pack, {:.2f} to train".format(*ratios))
+    say("Ratios: packed in {:.2f} ({:.2f}) and {:.2f}, trained in {:.2f}".format(*ratios))
 
 
 if __name__ == "__main__":

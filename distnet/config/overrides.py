@@ -21,6 +21,8 @@ DEFAULT_NAMES = {
     "optimizer": "sgd",
     "schedule": "constant",
 }
+# These say what a model of text reads, whichever files it comes from.
+KEPT_WITH_ANOTHER_PATH = "length", "tokenizer"
 
 
 def apply_overrides(values: dict[str, Any], overrides: Iterable[str], origins: Origins) -> None:
@@ -32,8 +34,12 @@ def apply_overrides(values: dict[str, Any], overrides: Iterable[str], origins: O
         if fold(section) in DEFAULT_NAMES and isinstance(values.get(section), str):
             values[section] = {"name": values[section]}
         if _chooses(key) and _is_another(values.get(section), key, text):
-            values[section] = {}
+            kept = _kept(values.get(section), key)
+            places = {(key[0], name): origins[key[0], name] for name in kept}
+            values[section] = kept
             origins[key[:1]] = origin
+            for place, earlier in places.items():
+                origins[place] = earlier
         origins[key] = origin
         value = read_yaml(os.fsencode(text), key, origins, lambda _: origin)
         _assign(values, key, value, origins)
@@ -59,6 +65,13 @@ def _is_another(section: Any, key: Key, text: str) -> bool:
     current = section.get(find(key[1], section), DEFAULT_NAMES[fold(key[0])])
     # A run's config lacks the credentials of its URLs, so they are given again.
     return fold(redact(str(current))) != fold(redact(text))
+
+
+def _kept(section: Any, key: Key) -> dict[str, Any]:
+    """The settings that stay when ``key`` starts its section afresh."""
+    if [*map(fold, key)] != ["data", "path"] or not isinstance(section, dict):
+        return {}
+    return {name: section[name] for name in KEPT_WITH_ANOTHER_PATH if section.get(name)}
 
 
 def _assign(parent: Any, key: Key, value: Any, origins: Origins) -> None:

@@ -196,6 +196,14 @@ def test_a_file_is_a_table_unless_something_says_that_it_is_text():
     assert (is_text(), is_text(length=8), is_text(tokenizer="bytes")) == (False, True, True)
 
 
+def test_another_path_keeps_the_length_and_the_tokenizer(here):
+    (here / "jobs").mkdir()
+    (here / "jobs/a.yaml").write_text("data: {path: a.txt, length: 8, tokenizer: t.json, val: 0.5}")
+    options = load_config("jobs/a.yaml", ["data.path=b.txt"], model_given=True).data.options
+    found = [options[key] for key in ("path", "length", "tokenizer", "val")]
+    assert found == [str(here / "b.txt"), 8, str(here / "jobs/t.json"), None]
+
+
 def test_shakespeare_is_downloaded_checked_and_read_by_character(read, here, prose, monkeypatch):
     text = prose(1000)
     (here / "input.txt").write_text(text)
