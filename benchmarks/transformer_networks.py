@@ -35,9 +35,8 @@ class Attention(nn.Module):
         self.rope, self.is_causal = rope, sizes.is_text
         self.counts = [sizes.heads, sizes.kv_heads, sizes.kv_heads]
         self.size = sizes.width // sizes.heads
-        bias = sizes.network != "llama"
-        self.inward = nn.Linear(sizes.width, sum(self.counts) * self.size, bias=bias)
-        self.outward = nn.Linear(sizes.width, sizes.width, bias=bias)
+        self.inward = nn.Linear(sizes.width, sum(self.counts) * self.size, bias=sizes.bias)
+        self.outward = nn.Linear(sizes.width, sizes.width, bias=sizes.bias)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         query, key, value = self.inward(x).unflatten(-1, (-1, self.size)).split(self.counts, dim=2)
@@ -62,16 +61,17 @@ class SwiGLU(nn.Module):
 def norm(sizes: Sizes) -> nn.Module:
     if sizes.network == "llama":
         return nn.RMSNorm(sizes.width, eps=1e-5)
-    return nn.LayerNorm(sizes.width, eps=1e-5 if sizes.is_text else 1e-6)
+    return nn.LayerNorm(sizes.width, eps=1e-5 if sizes.is_text else 1e-6, bias=sizes.bias)
 
 
 def mlp(sizes: Sizes) -> nn.Module:
-    width, hidden = sizes.width, sizes.hidden
-    if sizes.network == "llama":
-        widen = nn.Linear(width, 2 * hidden, bias=False)
-        return nn.Sequential(widen, SwiGLU(), nn.Linear(hidden, width, bias=False))
-    gelu = nn.GELU("tanh" if sizes.is_text else "none")
-    return nn.Sequential(nn.Linear(width, hidden), gelu, nn.Linear(hidden, width))
+    width, hidden, bias = sizes.width, sizes.hidden, sizes.bias
+    is_gated = sizes.network == "llama"
+    return nn.Sequential(
+        nn.Linear(width, 2 * hidden if is_gated else hidden, bias),
+        SwiGLU() if is_gated else nn.GELU("tanh" if sizes.gelu == "tanh" else "none"),
+        nn.Linear(hidden, width, bias),
+    )
 
 
 class Block(nn.Module):

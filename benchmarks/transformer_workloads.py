@@ -24,6 +24,8 @@ class Sizes(NamedTuple):
     batch_size: int
     length: int
     """The tokens of a text, or the side of an image."""
+    bias: bool = True
+    gelu: str = "tanh"
 
     @property
     def is_text(self) -> bool:
@@ -49,7 +51,7 @@ class Sizes(NamedTuple):
     def shrunk(self) -> "Sizes":
         """The same network at sizes that are only good for trying a benchmark."""
         kv_heads = 2 if self.kv_heads == self.heads else 1
-        return Sizes(self.network, 1, 2, kv_heads, 64, 256, 128, 2, 32)
+        return Sizes(self.network, 1, 2, kv_heads, 64, 256, 128, 2, 32, self.bias, self.gelu)
 
     def overrides(self) -> list[str]:
         """The settings that give these sizes to a config of the same network."""
@@ -68,8 +70,8 @@ class Sizes(NamedTuple):
 
 TRANSFORMERS = {
     "gpt2": Sizes("gpt2", 12, 12, 12, 768, 3072, 50304, batch_size=32, length=1024),
-    "llama": Sizes("llama", 22, 32, 4, 2048, 5632, 32000, batch_size=4, length=2048),
-    "vit": Sizes("vit", 12, 12, 12, 768, 3072, 1000, batch_size=128, length=224),
+    "llama": Sizes("llama", 22, 32, 4, 2048, 5632, 32000, batch_size=4, length=2048, bias=False),
+    "vit": Sizes("vit", 12, 12, 12, 768, 3072, 1000, batch_size=128, length=224, gelu="exact"),
     "small-gpt": Sizes("gpt2", 4, 4, 4, 256, 1024, 4096, batch_size=8, length=256),
 }
 
