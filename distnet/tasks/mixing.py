@@ -28,21 +28,25 @@ class _TwoRanks(NamedTuple):
 
 
 def mixes_samples(
-    example: Callable[[int], Any], losses: Callable[[Any, int], Iterable[Loss]]
+    example: Callable[[int], Any],
+    losses: Callable[[Any, int], Iterable[Loss]],
+    *,
+    training: bool = True,
 ) -> bool:
-    """Whether a sample's loss depends on others, other than by batch norm or `gather_batch`.
+    """Whether a sample's loss or metrics depend on others, except by batch norm or `gather_batch`.
 
     This finds sums and slices along the samples' axis, and tensors that pair samples.
 
     Args:
         example: Gives a batch of placeholders, for a number of samples.
         losses: Traces the losses of such a batch and that number.
+        training: The mode in which they are traced.
     """
     count = GROUPS * GROUP_SIZE
     share = Placement(GLOBAL_GROUPS * GROUP_SIZE, GROUP_SIZE, 0, count, cast(Group, _TwoRanks()))
     batch = example(count)
     try:
-        with tracing(Trace(eager=False)), using(training=True, placement=share):
+        with tracing(Trace(eager=False)), using(training=training, placement=share):
             results = [x.node for loss in losses(batch, count) for x in _tensors_of(loss)]
     except Exception:
         # The code takes only its run's batch size, or has a mistake that the real step reports.
@@ -58,7 +62,7 @@ def mixes_samples(
 
 
 def _tensors_of(loss: Loss) -> list[Any]:
-    return trees.tensors([loss.values, loss.weights])
+    return trees.tensors([loss.values, loss.weights, *(loss.metrics or {}).values()])
 
 
 def _mixes(node: Node, sources: list[Node]) -> bool:

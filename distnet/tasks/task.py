@@ -8,11 +8,13 @@ from typing import Any, ClassVar
 from distnet.core import trees
 from distnet.core.tensor import Tensor
 from distnet.data.augment import Batch
+from distnet.errors import Refused
 from distnet.graph.node import ShapeError
 from distnet.nn import Module
 from distnet.nn.calls import as_parts_of
 from distnet.tasks.evaluation import Evaluation, EvaluationSetup, MeanEvaluation
 from distnet.tasks.loss import Loss, as_loss
+from distnet.tasks.mixing import mixes_samples
 
 
 class Task:
@@ -79,7 +81,20 @@ class Task:
 
     def evaluation(self, setup: EvaluationSetup) -> Evaluation:
         """Make the evaluation, which by default averages what `evaluate` gives on the device."""
-        return MeanEvaluation(self.evaluator(setup), setup)
+        evaluate, data = self.evaluator(setup), setup.data
+        held = min(setup.batch_size, data.val_samples)
+        is_split = held > 0 and (setup.ranks.size > 1 or (setup.micro_batch or held) < held)
+        if (
+            is_split
+            and self.may_mix_samples
+            and mixes_samples(data.example, lambda *x: evaluate(*x).values(), training=False)
+        ):
+            raise Refused(
+                f"In the evaluation of {type(self).__name__}, one sample's loss or metric depends "
+                "on others in its batch. Each rank and micro-batch would see only its own. Take "
+                "the whole batch with F.gather_batch."
+            )
+        return MeanEvaluation(evaluate, setup)
 
     def evaluator(self, setup: EvaluationSetup) -> Callable[[Any, int], dict[str, Loss]]:
         """The function from a validation batch and its size to each optimizer's loss."""

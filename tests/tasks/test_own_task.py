@@ -159,6 +159,7 @@ def test_the_gradients_norm_is_logged_without_its_loss_scale():
         (lambda model, x: dn.Loss(model(x), metrics={"lr": x}), "has a metric lr"),
         (lambda model, x: (model(x) @ x.T).sum(axis=1), "gather_batch"),
         (lambda model, x: model(x) - x.mean(axis=0), "gather_batch"),
+        (lambda model, x: dn.Loss(model(x), metrics={"gap": x - x.mean(axis=0)}), "gather_batch"),
         (lambda model, x: model(x) - F.concatenate([x[1:], x[:1]]), "gather_batch"),
     ],
 )
@@ -166,6 +167,39 @@ def test_a_loss_that_would_be_wrong_is_refused(loss, message):
     with pytest.raises(dn.Refused, match=message):
         train_on(loss, "train.micro_batch=4")
     assert not Path("run").exists()
+
+
+def test_an_evaluation_across_samples_is_right_or_refused():
+    class Centred(dn.Task):
+        def loss(self, model, x):
+            return model(x)
+
+        def evaluate(self, model, x):
+            return (x - x.mean(axis=0)) ** 2
+
+    def train(*overrides):
+        config = {"train": {"steps": 1, "batch_size": 8}, "device": "cpu", "out": "run"}
+        data = SAMPLES[8:], SAMPLES[:8]
+        return dn.train(config, overrides, model=nn.Linear(3, 3), data=data, task=Centred())
+
+    with pytest.raises(dn.Refused, match=r"evaluation of Centred.*gather_batch"):
+        train("train.micro_batch=4")
+    assert train().summary["val_loss"] == pytest.approx(np.var(SAMPLES[:8], axis=0).mean())
+
+
+def test_a_rare_int_among_floats_is_a_float():
+    values = [0.5] * 200
+    values[1] = 3
+    task = type("Own", (dn.Task,), {"loss": lambda _, model, x: x + 0 * model.bias.sum()})()
+    config = {"train": {"steps": 1, "batch_size": 50}, "device": "cpu", "out": "run"}
+    result = dn.train(config, model=nn.Linear(1, 1), data=(values[2:], values), task=task)
+    assert result.summary["val_loss"] == pytest.approx(np.mean(values))
+
+
+def test_a_data_loader_is_refused_since_its_batches_are_no_samples():
+    loader = pytest.importorskip("torch.utils.data").DataLoader(SAMPLES, batch_size=4)
+    with pytest.raises(dn.Refused, match="Give its dataset"):
+        dn.train("own.yaml", data=loader)
 
 
 def test_batch_norm_attention_and_recurrence_do_not_count_as_mixing_samples():
@@ -229,14 +263,17 @@ def test_a_loop_of_ones_own_saves_several_optimizers(command):
     assert command("status loop").startswith("finished at step 1")
 
 
-def test_the_time_that_the_device_waits_for_samples_is_counted():
+def test_reading_in_the_ranks_own_process_counts_as_waiting_for_data(monkeypatch):
+    # With no worker to read ahead, each sleep is waited for in full, and load only adds to it.
+    monkeypatch.setattr("distnet.data.python.module.HEAVY_SECONDS", float("inf"))
+
     class Slow(list):
         def __getitem__(self, index):
             time.sleep(0.004)
             return super().__getitem__(index)
 
     task = type("Own", (dn.Task,), {"loss": lambda _, model, x: model(x).sum(axis=1)})()
-    config = {"train": {"steps": 20, "batch_size": 8}, "data": {"workers": 1}, "out": "run"}
+    config = {"train": {"steps": 20, "batch_size": 8}, "out": "run"}
     overrides = "device=cpu", "train.eval_every=null"
     result = dn.train(config, overrides, model=nn.Linear(3, 3), data=Slow(SAMPLES), task=task)
     assert result.summary["seconds_per_rank"][0]["data"] > 5 * 8 * 0.004

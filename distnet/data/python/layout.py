@@ -110,7 +110,8 @@ class Layout:
                         f"In {sample.place}, {name} has shape {array.shape}, but in others {shape}."
                         " Only the first axis may differ, and not in rare samples alone."
                     )
-                if array.size and not np.can_cast(array.dtype, dtype):
+                # Among floats, a whole number is often written as a Python int.
+                if array.size and dtype.kind != "f" and not np.can_cast(array.dtype, dtype):
                     raise BadSample(
                         f"In {sample.place}, {name} is {array.dtype}, but in others {dtype}."
                     )

@@ -149,6 +149,11 @@ class PythonData(DataModule):
 
 
 def _check_kinds(train: Any, val: Any) -> None:
+    if any(getattr(part, "batch_sampler", None) is not None for part in (train, val)):
+        raise Refused(
+            "The data is a DataLoader, each of whose batches would count as one sample. Give its "
+            "dataset, and set train.batch_size and data.workers."
+        )
     if isinstance(train, Mapping | str) or not (has_length(train) or isinstance(train, Iterable)):
         raise Refused(
             f"The data is a {type(train).__name__}. Give an object whose len and indexing give "
