@@ -67,7 +67,9 @@ def start_from(model: Module, section: Model, shape: Shape | None = None) -> Pre
         notes.append(
             f"The model resizes images of {shape[0]}×{shape[1]} to its own {sides[0]}×{sides[1]}."
         )
-    mean, std = (tuple((x / hub.WHITE).tolist()) for x in statistics)
+    is_grey = shape is not None and shape[-1] == 1
+    averaged = (x.mean(keepdims=True) if is_grey else x for x in statistics)
+    mean, std = (tuple((x / hub.WHITE).tolist()) for x in averaged)
     return Pretrained(notes, mean, std)
 
 

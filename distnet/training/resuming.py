@@ -248,9 +248,6 @@ def _may_move_samples(experiment: Experiment, changes: list[Change]) -> bool:
 
 def _model_changes(experiment: Experiment, earlier: Mapping[str, Any]) -> list[Change]:
     before, now = earlier.get("model_fingerprint"), experiment.model_fingerprint
-    section, base = experiment.config.model, earlier.get("model_name", experiment.model_name)
-    if section and section.origin and section.lora and base != experiment.model_name:
-        return [Change("LoRA's base", base, experiment.model_name)]
     if before is None:
         # All that distnet 0.1 recorded is a checksum of the model's file.
         name = earlier.get("model_name", experiment.model_name)

@@ -200,3 +200,26 @@ def test_a_lora_run_finds_its_base_again_and_refuses_another(folder_of):
     other.save_pretrained("base")
     with pytest.raises(dn.Refused, match="has other weights than those that run has adapted"):
         open_model("run")
+
+
+def test_both_folders_of_a_real_run_give_its_loss(folder_of):
+    torch, peft = pytest.importorskip("torch"), pytest.importorskip("peft")
+    text = "Now is the winter of our discontent"[:33]
+    Path("train.txt").write_text("Made glorious summer by this sun of York. " * 8)
+    Path("val.txt").write_text(text)
+    config = {
+        "model": {"name": str(folder_of("llama3")), "lora": {"rank": 2}},
+        "data": {"path": "train.txt", "val": "val.txt", "length": 32},
+        "optimizer": {"name": "adamw", "lr": 0.01},
+        "train": {"steps": 5, "batch_size": 2},
+    }
+    dn.train(config, ["device=cpu", "out=run"])
+    ours = json.loads(Path("run/summary.json").read_text())["val_loss"]
+    convert("run", "tuned", transformers=True)
+    convert("run", "adapter", adapter=True)
+
+    tokens = torch.tensor([list(text.encode())])
+    models = loaded("tuned"), peft.AutoPeftModelForCausalLM.from_pretrained("adapter")
+    for model in models:
+        assert model(tokens, labels=tokens).loss.item() == pytest.approx(ours, rel=1e-5)
+    assert loaded(folder_of("llama3"))(tokens, labels=tokens).loss != pytest.approx(ours, rel=1e-3)
