@@ -13,6 +13,7 @@ from distnet.config.loading import read_file, shipped_configs
 from distnet.config.reader import write_yaml
 from distnet.formats import onnx
 from distnet.huggingface.repository import Repository
+from distnet.tools.conversion import convert
 
 ROOT = Path(__file__).parents[2]
 CAFFE = ROOT / "tests/formats/caffe/fixtures"
@@ -152,6 +153,15 @@ def corpus(path):
     path.write_text("".join(f"Line {number} of a short story.\n" for number in range(200)))
 
 
+def run_with_lora(path):
+    provide("corpus.txt")
+    model = {"name": "gpt2", "layers": 1, "heads": 1, "width": 8}
+    config = {"model": model, "data": {"path": "corpus.txt", "length": 8}}
+    dn.train(config, [SHORT, "out=runs/base"])
+    convert("runs/base", "base", transformers=True)
+    dn.train(config | {"model": "./base"}, [SHORT, "model.lora.rank=2", f"out={path}"])
+
+
 def questions(path):
     path.write_text("text,label\n" + "".join(f"Question {n},{'ab'[n % 2]}\n" for n in range(40)))
 
@@ -174,5 +184,6 @@ STAND_INS = {
     "new/*.nii.gz": new_scans,
     "questions.csv": questions,
     "runs/scans": run_on_scans,
+    "runs/tuned": run_with_lora,
     "scans": scans,
 }

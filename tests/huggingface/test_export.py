@@ -222,4 +222,5 @@ def test_both_folders_of_a_real_run_give_its_loss(folder_of):
     models = loaded("tuned"), peft.AutoPeftModelForCausalLM.from_pretrained("adapter")
     for model in models:
         assert model(tokens, labels=tokens).loss.item() == pytest.approx(ours, rel=1e-5)
-    assert loaded(folder_of("llama3"))(tokens, labels=tokens).loss != pytest.approx(ours, rel=1e-3)
+    base = loaded(folder_of("llama3"))
+    assert base(tokens, labels=tokens).loss.item() != pytest.approx(ours, rel=1e-3)
