@@ -84,7 +84,7 @@ def description_of_weights(section: Model | None) -> Description | None:
     tokenizer = (
         tokenizer_of(Description.from_json(stored)) if stored and "shape" in stored else None
     )
-    return tokenizer and describe(tokenizer, "text", 1)
+    return describe(tokenizer, "text", 1) if tokenizer else None
 
 
 def base_fingerprint(section: Model | None, model: Module) -> str | None:
