@@ -140,9 +140,8 @@ def fp8(arguments: argparse.Namespace) -> None:
         say(f"  {precision}: validation loss {loss:.4f}, after {seconds:.0f} s")
     low, high = runs
     say_curves(("FP8", "BF16"), low.losses, high.losses)
-    say(
-        f"  The validation losses differ by {low.summary['val_loss'] / high.summary['val_loss'] - 1:+.2%}."
-    )
+    gap = low.summary["val_loss"] / high.summary["val_loss"] - 1
+    say(f"  The validation losses differ by {gap:+.2%}.")
     if low.losses == high.losses:
         sys.exit("The two runs are the same, so no product was in FP8.")
 
