@@ -6,6 +6,7 @@ import numpy as np
 
 from benchmarks.harness import DISTNET, environment, run
 
+UNKNOWN = "<unk>"
 WORDS_IN_A_LINE = 100
 VALIDATION_SHARE = 0.01
 
@@ -18,8 +19,9 @@ def packed_text(folder: Path, vocabulary: int, tokens: int) -> Path:
     if packed.exists():
         return packed
     folder.mkdir(parents=True, exist_ok=True)
-    words = [f"w{number}" for number in range(vocabulary)]
-    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}))
+    words = [f"w{number}" for number in range(1, vocabulary)]
+    numbers = {word: number for number, word in enumerate([UNKNOWN, *words])}
+    tokenizer = Tokenizer(models.WordLevel(numbers, UNKNOWN))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.save(str(definition))
     shape = tokens // WORDS_IN_A_LINE, WORDS_IN_A_LINE

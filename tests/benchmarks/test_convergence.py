@@ -8,7 +8,7 @@ from benchmarks import harness
 pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
-from benchmarks import convergence, twins  # noqa: E402
+from benchmarks import convergence, twins
 
 
 def test_a_twin_in_transformers_has_the_same_losses(tmp_path):
