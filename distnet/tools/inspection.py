@@ -10,7 +10,6 @@ from typing import Any
 
 from distnet import comm
 from distnet.config.loading import Source
-from distnet.data.description import Target
 from distnet.errors import Refused
 from distnet.graph.node import ancestors
 from distnet.nn.calls import watch_layers
@@ -45,7 +44,7 @@ class Inspection:
     memory_bytes: int
     data: str
     input_shape: tuple[int, ...]
-    target: Target | None
+    target: str | None
     """None for a task of the user's own."""
     classes: int
     is_resident: bool

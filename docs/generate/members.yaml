@@ -27,6 +27,7 @@ Network: [outputs, input_shapes]
 Module:
   [parameters, all_parameters, variables, modules, state, load_state, freeze, unfreeze,
    eval, train, reseed]
+KVCache: [capacity, length]
 LayerCall: [name, module, shape]
 Sequential: [layers]
 # The variables of layers, whose names are also those in a model's file.
@@ -38,6 +39,7 @@ GroupNorm: [weight, bias]
 InstanceNorm: [weight, bias]
 LayerNorm: [weight, bias]
 Linear: [weight, bias]
+LoRALinear: [lora_A, lora_B, merged_weight]
 MultiHeadAttention: [in_proj_weight, in_proj_bias, out_proj]
 PReLU: [weight]
 RMSNorm: [weight]

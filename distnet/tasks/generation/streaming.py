@@ -16,7 +16,8 @@ def stream_text(
 
     A token is decoded behind those before it, since many tokenizers drop a text's first space.
     """
-    shown, waiting = list(prompt), []
+    shown = list(prompt)
+    waiting: list[int] = []
 
     def new_text() -> str:
         return tokenizer.decode([*shown, *waiting])[len(tokenizer.decode(shown)) :]
