@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from distnet.compiler.patterns import SideBySide, behind_reshapes
@@ -116,7 +117,8 @@ def _can_join(layers: Sequence[_Layer], users: Users) -> bool:
     return not waits and len(between) <= FURTHEST_APART
 
 
-class _Older(NamedTuple):
+@dataclass(frozen=True)
+class _Older:
     """The nodes that were made before the one of this ``serial``."""
 
     serial: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from distnet.backends.device import Device
 from distnet.checkpoint.loading import Saved
@@ -24,8 +25,8 @@ BATCH_VALUES = 2**22
 
 def config_of(saved: Saved, overrides: Iterable[str]) -> Config:
     here = ["device=auto", "precision=auto", "engine={}"]
-    source, is_text = saved.config_path or {}, saved.description.is_text
-    config = load_config(source, [*here, *overrides], model_given=True, is_text=is_text)
+    given: dict[str, Any] = {"model_given": True, "is_text": saved.description.is_text}
+    config = load_config(saved.config_path or {}, [*here, *overrides], **given)
     if saved.task and config.task is None:
         raise Refused(
             f"{saved.name} was trained for the task {saved.task}. Give the run's folder, or add "

@@ -160,7 +160,9 @@ class MeanEvaluation:
         totals = dict(
             zip(self._sums, ranks.all_reduce(own).tolist() if len(own) else [], strict=True)
         )
-        self._latest = {**self._means(totals), "val_samples": self._setup.data.val_samples}
+        # Samples of which nothing has a weight say as little as no samples do.
+        counts = any(weight != 0 for _, weight in totals.values())
+        self._latest = {**self._means(totals), "val_samples": self._setup.data.val_samples * counts}
         return self._latest
 
     def tables(self) -> dict[str, Any]:

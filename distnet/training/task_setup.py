@@ -121,7 +121,7 @@ class TaskGraph:
         if is_split and task.may_mix_samples and mixes_samples(example, self.losses):
             config.refuse(
                 "task" if config.has_own_task else "loss",
-                "one sample's loss depends on others in its batch, through a sum, a slice or a "
-                "product along the first axis. Each rank and micro-batch would see only its own. "
-                "Take the whole batch with F.gather_batch.",
+                "one sample's loss or metric depends on others in its batch, through a sum, a "
+                "slice or a product along the first axis. Each rank and micro-batch would see only "
+                "its own. Take the whole batch with F.gather_batch.",
             )

@@ -148,7 +148,7 @@ def _graph(fused: FusedPass) -> Any:
         if f"starts of {name}" in starts:
             given.set_ragged_offset(starts[f"starts of {name}"])
 
-    options = {"attn_scale": float(op.scale), "use_causal_mask": op.causal}
+    options: dict[str, Any] = {"attn_scale": float(op.scale), "use_causal_mask": op.causal}
     options |= {"sliding_window_length": op.window, "use_padding_mask": "seq_len_q" in tensors}
     if op.dropout:
         options["dropout"] = op.dropout, tensors.pop("seed"), tensors.pop("offset")

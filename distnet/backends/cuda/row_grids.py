@@ -48,8 +48,8 @@ class RowTeam(NamedTuple):
 
 
 def choose_row_team(code: RowCode, gpu: Gpu) -> RowTeam:
-    held = [*code.streamed, *code.totals]
-    vector_bytes = code.lanes * (4 + sum(TYPE_BYTES[x.type] for x in held))
+    held = [operand.type for operand in code.streamed] + [total.type for total in code.totals]
+    vector_bytes = code.lanes * (4 + sum(TYPE_BYTES[name] for name in held))
     needed = math.ceil(code.vectors / max(1, HELD_BYTES // vector_bytes))
     if needed > LARGEST_TEAM and not code.totals:
         # With two blocks on a multiprocessor, one loads while the other computes.
