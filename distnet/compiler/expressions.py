@@ -35,7 +35,7 @@ Reader = Callable[[Index], Value | None]
 class Expressions:
     """Writes ``statements`` for nodes. Those in ``readers`` are read from memory instead.
 
-    Positions are always inside their node: padding reads the nearest element and discards it. So
+    Positions are always inside their node: padding reads some element and discards it. So
     every load is safe, and none needs a branch.
     """
 

@@ -67,7 +67,9 @@ class _Fuser:
         self._sources = layout.stored - {x for x in layout.views if isinstance(x.op, Reshape)}
 
         self._spread = {
-            patterns.behind_free_steps(node.inputs[0]) for node in nodes if stretch_of(node)
+            patterns.behind_free_steps(node.inputs[0])
+            for node in nodes
+            if patterns.LONGEST_UNROLLED < stretch_of(node) < node.size
         }
         """The values that are repeated along rows."""
 
@@ -114,7 +116,9 @@ class _Fuser:
             needs = self.producers_of(reads) - {task}
             if not self._keeps_collectives(node, task, needs):
                 continue
-            if self._fits(node, reads, task) and task.can_wait_for(needs):
+            # A row kernel could not take a value for its rows from a task that waits for it.
+            is_too_late = node in self._spread and any(map(_reduces_rows, task.needs))
+            if not is_too_late and self._fits(node, reads, task) and task.can_wait_for(needs):
                 return task
             is_cycle = any(need.comes_after({task}) for need in needs)
             if not is_cycle and (matrix := self._shared_matrix(node, reads, task)):
@@ -182,6 +186,10 @@ class _Fuser:
         if not patterns.is_long_reduction(node):
             return None
         return node.inputs[0].shape, node.shape, self._target.accumulates(node)
+
+
+def _reduces_rows(task: Task) -> bool:
+    return any(map(matrix_reduced_by, task.nodes))
 
 
 def _stored_sources(root: Node, stored: set[Node]) -> dict[Node, bool]:

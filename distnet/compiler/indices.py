@@ -87,11 +87,16 @@ class Index:
         return all(number % divisor == 0 for number in (self.constant, *self.terms.values()))
 
     def clamped(self, length: int) -> Index:
-        """The nearest value in ``range(length)``."""
+        """The same value if it is in ``range(length)``, and else some value that is."""
         if self.low >= 0 and self.high < length:
             return self
         if self.high <= 0 or self.low >= length - 1:
             return Index({}, 0 if self.high <= 0 else length - 1)
+        # Lanes that are all inside or all outside move together, and so stay one vector.
+        lanes = max((atom.length for atom in self.terms if atom.per_lane), default=1)
+        whole, rest = self._separate(lanes)
+        if lanes > 1 and length % lanes == 0 and rest.high < lanes and not whole.per_lane:
+            return whole.clamped(length // lanes) * lanes + rest
         return self._inside("CLAMP", length - 1, min(length, self.high + 1))
 
     def _separate(self, divisor: int) -> tuple[Index, Index]:
