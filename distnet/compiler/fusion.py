@@ -17,7 +17,7 @@ from distnet.compiler.tasks import Task
 from distnet.graph.collectives import Collective
 from distnet.graph.movement import Reshape
 from distnet.graph.node import Node
-from distnet.graph.pointwise import Map
+from distnet.graph.pointwise import Cast, Map
 
 # A kernel that keeps more than this in registers gets slow.
 MAX_RESULTS = 6
@@ -66,12 +66,7 @@ class _Fuser:
         # A library's operand may be a reshape. Kernels read what is behind it, and so meet there.
         self._sources = layout.stored - {x for x in layout.views if isinstance(x.op, Reshape)}
 
-        self._spread = {
-            patterns.behind_free_steps(node.inputs[0])
-            for node in nodes
-            if patterns.LONGEST_UNROLLED < stretch_of(node) < node.size
-        }
-        """The values that are repeated along rows."""
+        self._spread = _spread_along_rows(nodes)
 
         turns = {node: turn for turn, node in enumerate(collective_order(nodes), start=1)}
         self._last_collective: dict[Node, int] = {}
@@ -186,6 +181,16 @@ class _Fuser:
         if not patterns.is_long_reduction(node):
             return None
         return node.inputs[0].shape, node.shape, self._target.accumulates(node)
+
+
+def _spread_along_rows(nodes: Sequence[Node]) -> set[Node]:
+    """The values that are repeated along long rows, and those that they follow from pointwise."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        is_pointwise = node in found and isinstance(node.op, Map | Cast | Reshape)
+        if is_pointwise or patterns.LONGEST_UNROLLED < stretch_of(node) < node.size:
+            found.update(node.inputs)
+    return found
 
 
 def _reduces_rows(task: Task) -> bool:

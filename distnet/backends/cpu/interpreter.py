@@ -30,6 +30,8 @@ VIEWS = Broadcast, Constant, Reshape, Transpose
 class InterpretedTarget(CpuTarget):
     """Claims only what needs no compiler."""
 
+    has_compiler = False
+
     def claim(self, node: Node) -> Call | None:
         return None if isinstance(node.op, ConvolutionPass) else super().claim(node)
 

@@ -1,4 +1,4 @@
-"""Binds our own matrix product, which takes the place of BLAS."""
+"""Binds our own matrix product, which takes the place of BLAS where it is faster."""
 
 from __future__ import annotations
 

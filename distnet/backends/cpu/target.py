@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import platform
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from distnet.backends.cpu import convolution
 from distnet.backends.cpu.matmul import multiply
 from distnet.backends.cpu.memory import array_at
 from distnet.backends.cpu.product import prepare_product
+from distnet.backends.cpu.scatter import bind_scatter
 from distnet.backends.device import Settings
 from distnet.compiler.patterns import LONGEST_UNROLLED
 from distnet.compiler.target import Call, Runner, Target
@@ -32,6 +34,9 @@ MAX_LANES = 256
 ELEMENTS_PER_PART = 2**15
 # Enough independent jobs for any usual number of threads, which must not affect the rounding.
 ENOUGH_JOBS = 64
+# A product with fewer rows or columns would leave most of our own tiles empty.
+NARROWEST_OWN = 24
+SCATTERED_TYPES = DType.float32, DType.int32
 
 _PASSES: dict[type, convolution.Kind] = {
     Convolution: "forward",
@@ -41,6 +46,7 @@ _PASSES: dict[type, convolution.Kind] = {
 
 
 class CpuTarget(Target):
+    has_compiler = True
     launch_cost = 20_000
     instruction_cost = 0.25
     rows_per_setup = 1024
@@ -50,7 +56,6 @@ class CpuTarget(Target):
 
     def __init__(self, settings: Settings, threads: int) -> None:
         self.overlap = settings.overlap
-        self._uses_blas = settings.blas != "off"
         self._threads = threads
         self._settings = settings
 
@@ -69,9 +74,11 @@ class CpuTarget(Target):
         if isinstance(op, Fourier):
             return Call("NumPy FFT", functools.partial(_bind_evaluation, node))
         if isinstance(op, ScatterAdd) and op.is_costly_to_expand(node.inputs[0]):
+            if self.has_compiler and (node.dtype, node.inputs[1].dtype) == SCATTERED_TYPES:
+                return Call("own scatter", functools.partial(bind_scatter, node, op))
             return Call("NumPy scatter", functools.partial(_bind_evaluation, node))
         if isinstance(op, Matmul) and node.dtype.is_float and op.depth(node):
-            name = "BLAS" if self._uses_blas else "own product"
+            name = "BLAS" if self._uses_blas(node) else "own product"
             return Call(name, lambda addresses: self._bind_product(node, op, addresses))
         return None
 
@@ -104,12 +111,19 @@ class CpuTarget(Target):
         run = prepared.run
         return Call(prepared.name, lambda places: lambda _: run(*places), prepared.workspace)
 
+    def _uses_blas(self, product: Node) -> bool:
+        if self._settings.blas != "auto":
+            return self._settings.blas == "on"
+        # Our own is shaped for x86's registers, and shares its threads with the other kernels.
+        is_faster = platform.machine() == "x86_64" and min(product.shape[-2:]) >= NARROWEST_OWN
+        return not (self.has_compiler and is_faster)
+
     def _bind_product(self, node: Node, op: Matmul, addresses: Sequence[int]) -> Runner:
         operands = zip(addresses[:3], (*node.inputs, node), strict=True)
         left, right, result = (array_at(address, x.shape, x.dtype) for address, x in operands)
         left = left.swapaxes(-1, -2) if op.transpose_left else left
         right = right.swapaxes(-1, -2) if op.transpose_right else right
-        if self._uses_blas:
+        if self._uses_blas(node):
             return lambda stream: multiply(left, right, result, self._threads)
         run = self._own_product(left, right, result)
         return lambda stream: run()
