@@ -20,6 +20,7 @@ nav:
   - Tutorial: tutorial.md
   - Data:
       - Your own data: data.md
+      - Text: text.md
       - The validation part: validation.md
       - Targets and predictions: targets.md
       - Augmentation: augmentation.md
@@ -27,6 +28,8 @@ nav:
   - Models:
       - Your own model: own-model.md
       - Your own task: tasks.md
+      - Language models and Hugging Face: language-models.md
+      - Generating text: generating.md
       - Layers, zoo and optimizers: models.md
       - Adding a function: adding-a-function.md
       - Formats and weights: formats.md

@@ -29,6 +29,7 @@ Module:
    eval, train, reseed]
 KVCache: [capacity, length]
 LayerCall: [name, module, shape]
+SequenceLayout: [positions, attend]
 Sequential: [layers]
 # The variables of layers, whose names are also those in a model's file.
 BatchNorm: [weight, bias, running_mean, running_var]
