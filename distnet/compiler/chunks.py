@@ -1,7 +1,8 @@
 """Computes a very large product, and all that is done with its rows, a few rows at a time.
 
 A language model's logits are by far its largest value. In chunks, each is made, turned into its
-loss and its gradient, and multiplied back, before the next one takes its memory.
+loss and its gradient, and multiplied back, before the next one takes its memory. Rows of an odd
+length, such as GPT-2's 50,257, are padded on the way, which tensor cores and vector loads need.
 """
 
 from __future__ import annotations
@@ -14,31 +15,46 @@ from distnet.compiler.rows import Matrix, matrix_reduced_by
 from distnet.compiler.target import Target
 from distnet.graph.collectives import Collective
 from distnet.graph.custom import CustomGradient
+from distnet.graph.generators import constant
 from distnet.graph.matmul import Matmul
-from distnet.graph.movement import Concatenate, Reshape, Slice, broadcast_to, reshape
-from distnet.graph.node import Node, ancestors, scoped
-from distnet.graph.pointwise import Cast, Identity, Map, StopGradient, cast
+from distnet.graph.movement import (
+    Concatenate,
+    Pad,
+    Reshape,
+    Slice,
+    broadcast_to,
+    positions,
+    reshape,
+)
+from distnet.graph.node import Node, Shape, ancestors, scoped
+from distnet.graph.pointwise import Cast, Identity, Map, StopGradient, cast, where
 from distnet.graph.reduction import ArgMax, Reduce
 from distnet.graph.substitution import substituted, users_of
 
 POINTWISE = Map, Cast, Reshape, StopGradient, Identity, CustomGradient
+ROUND_WIDTH = 64
+# Padding pays for a product that is this many times smaller than one that is worth chunks.
+PADDING_PAYS_SOONER = 16
 
 
 def in_chunks(outputs: Sequence[Node], target: Target) -> list[Node]:
     """The same ``outputs``, with each product in chunks that is worth it and allows it."""
     nodes = ancestors(outputs)
-    large = [
-        node
-        for node in nodes
-        if _is_by_rows(node)
-        and node.nbytes >= target.smallest_chunked
-        and node.shape[0] >= 2 * target.chunk_rows
-    ]
+    large = [node for node in nodes if _is_by_rows(node) and _may_gain(node, target)]
     users = users_of(nodes, outputs) if large else {}
     for product in large:
         if (region := _Region(product, nodes, users)).is_separable():
             return in_chunks(region.chunked(outputs, target.chunk_rows), target)
     return list(outputs)
+
+
+def _may_gain(product: Node, target: Target) -> bool:
+    rows, width = product.shape
+    if width % ROUND_WIDTH and width > rows:
+        return (
+            product.nbytes * PADDING_PAYS_SOONER >= target.smallest_chunked and rows > ROUND_WIDTH
+        )
+    return product.nbytes >= target.smallest_chunked and rows >= 2 * target.chunk_rows
 
 
 def _is_by_rows(node: Node) -> bool:
@@ -94,21 +110,25 @@ class _Region:
 
     def chunked(self, outputs: Sequence[Node], chunk_rows: int) -> list[Node]:
         rows = self._matrix.rows
-        count = rows // chunk_rows
+        count = max(1, rows // chunk_rows)
         # Libraries and vector loads want each chunk to start at a round row.
         starts = [rows * number // count // 8 * 8 for number in range(count)]
         parts: dict[Node, list[Node]] = {node: [] for node in self._exits}
         for start, stop in zip(starts, [*starts[1:], rows], strict=True):
             chunk = _Chunk(range(start, stop), self._matrix, self._followers)
             for node in self._exits:
-                parts[node].append(chunk.sum_of(node) if self._sums_rows(node) else chunk.of(node))
+                parts[node].append(
+                    chunk.sum_of(node) if self._sums_rows(node) else chunk.exit(node)
+                )
 
         forms = {}
         for node, pieces in parts.items():
             with scoped(node.scope):
                 if self._sums_rows(node):
                     wide = (cast(piece, node.dtype.wide) for piece in pieces)
-                    whole = cast(functools.reduce(operator.add, wide), node.dtype)
+                    whole = _cut_to(
+                        cast(functools.reduce(operator.add, wide), node.dtype), node.shape
+                    )
                 else:
                     whole = Concatenate(0)(*pieces)
                 forms[node] = reshape(whole, node.shape)
@@ -131,41 +151,70 @@ class _Region:
 
 
 class _Chunk:
-    """Some ``rows`` of nodes, each as a matrix."""
+    """Some ``rows`` of nodes, each as a matrix. Those as wide as the product are padded."""
 
     def __init__(self, rows: range, matrix: Matrix, followers: set[Node]) -> None:
         self._rows = rows
         self._matrix = matrix
         self._followers = followers
-        self._made: dict[Node, Node] = {}
+        self._padding = -matrix.width % ROUND_WIDTH
+        # Later passes know products that belong together by their sharing an operand.
+        self._of = functools.cache(self._shaped)
+        self._operand = functools.cache(lambda node: self._masked(node, 0))
+        self._weight = functools.cache(lambda node: self._padded(node, axes=[0, 1]))
 
-    def of(self, node: Node) -> Node:
-        if node not in self._made:
-            with scoped(node.scope):
-                self._made[node] = reshape(self._make(node), self._shape_of(node))
-        return self._made[node]
+    def exit(self, node: Node) -> Node:
+        """These rows of a node, without padding."""
+        return _cut_to(self._of(node), (len(self._rows), node.size // self._matrix.rows))
 
     def sum_of(self, node: Node) -> Node:
-        """These rows' part of a sum over all rows."""
-        parts = [self.of(source) for source in node.inputs]
+        """These rows' part of a sum over all rows, with any padding."""
         with scoped(node.scope):
+            parts = [self._operand(source) for source in node.inputs]
             if isinstance(node.op, Reduce):
                 return node.op(reshape(parts[0], (1, *parts[0].shape)))
             return node.op(*parts)
 
-    def _shape_of(self, node: Node) -> tuple[int, int]:
-        return len(self._rows), node.size // self._matrix.rows
+    def _shaped(self, node: Node) -> Node:
+        with scoped(node.scope):
+            return reshape(self._make(node), self._shape_of(node))
 
     def _make(self, node: Node) -> Node:
         op, is_large = node.op, node.size == self._matrix.rows * self._matrix.width
-        if node in self._followers or (is_large and isinstance(op, Map | Cast | Reshape)):
-            first = self.of(node.inputs[0])
-            if isinstance(op, Map | Cast):
-                return op(*map(self.of, node.inputs))
-            if isinstance(op, Matmul):
-                return op(first, node.inputs[1])
-            if isinstance(op, Reduce | ArgMax):
-                return op(reshape(first, (*first.shape, 1)))
-            return broadcast_to(first, self._shape_of(node))
-        whole = reshape(node, (self._matrix.rows, self._shape_of(node)[1]))
-        return Slice(0, self._rows)(whole)
+        if self._matrix.is_spread_along_rows(node):
+            return broadcast_to(self._of(node.inputs[0]), self._shape_of(node))
+        if node not in self._followers and not (is_large and isinstance(op, Map | Cast | Reshape)):
+            whole = reshape(node, (self._matrix.rows, node.size // self._matrix.rows))
+            return self._padded(Slice(0, self._rows)(whole), axes=[1])
+        if isinstance(op, Map | Cast):
+            return op(*map(self._of, node.inputs))
+        if isinstance(op, Matmul):
+            return op(self._operand(node.inputs[0]), self._weight(node.inputs[1]))
+        if isinstance(op, Reduce | ArgMax):
+            reduction = op if isinstance(op, Reduce) else Reduce("max")
+            x = self._masked(node.inputs[0], reduction.identity(node.inputs[0].dtype))
+            return cast(op(reshape(x, (*x.shape, 1))), node.dtype)
+        return self._of(node.inputs[0])
+
+    def _shape_of(self, node: Node) -> tuple[int, int]:
+        width = node.size // self._matrix.rows
+        return len(self._rows), width + self._padding * (width == self._matrix.width)
+
+    def _padded(self, x: Node, axes: list[int]) -> Node:
+        for axis in axes:
+            x = Pad(axis, 0, self._padding * (x.shape[axis] == self._matrix.width))(x)
+        return x
+
+    def _masked(self, node: Node, value: float) -> Node:
+        """These rows of a node, with ``value`` in the padding."""
+        x = self._of(node)
+        if not self._padding or node.size != self._matrix.rows * self._matrix.width:
+            return x
+        filling = constant(value, x.shape, x.dtype)
+        return where(positions(x.shape, 1) < self._matrix.width, x, filling)
+
+
+def _cut_to(x: Node, shape: Shape) -> Node:
+    for axis, length in enumerate(shape):
+        x = Slice(axis, range(length))(x)
+    return x

@@ -51,8 +51,9 @@ def small_chunks(monkeypatch, device):
         monkeypatch.setattr(kind, "chunk_rows", 64)
 
 
-def test_logits_in_chunks_give_the_same_gradients_in_a_fraction_of_the_memory(small_chunks):
-    x, head = dn.Parameter(drawn(9, 61, 16)), nn.Linear(16, 4096)
+@pytest.mark.parametrize("classes", [4096, 4099])
+def test_logits_in_chunks_give_the_same_gradients_in_less_memory(small_chunks, classes):
+    x, head = dn.Parameter(drawn(9, 61, 16)), nn.Linear(16, classes)
     labels, weights = dn.tensor(np.arange(9 * 61) * 7), dn.tensor(drawn(9 * 61) ** 2)
     parameters = [x, head.weight, head.bias]
 
