@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from distnet.core.grad import sum_gradients, value_and_grad
     from distnet.core.jit import jit
     from distnet.core.placement import Placement
+    from distnet.core.recompute import recompute
     from distnet.core.scan import scan
     from distnet.core.tensor import Tensor, tensor
     from distnet.core.variable import Parameter, Variable
@@ -52,6 +53,7 @@ __all__ = [
     "models",
     "nn",
     "optim",
+    "recompute",
     "save_weights",
     "scan",
     "sum_gradients",
@@ -81,6 +83,7 @@ _HOMES = {
     "device": "core.devices",
     "jit": "core.jit",
     "load_weights": "checkpoint.pretrained",
+    "recompute": "core.recompute",
     "save_weights": "checkpoint.pretrained",
     "scan": "core.scan",
     "sum_gradients": "core.grad",

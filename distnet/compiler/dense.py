@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from distnet.compiler.patterns import SideBySide, behind_reshapes
@@ -17,8 +16,9 @@ from distnet.graph.collectives import Collective
 from distnet.graph.generators import constant
 from distnet.graph.matmul import Affine, Matmul
 from distnet.graph.movement import Broadcast, Concatenate, Reshape, Slice, reshape
-from distnet.graph.node import Input, Node, ancestors, scoped
+from distnet.graph.node import Input, Node, Older, ancestors, scoped
 from distnet.graph.pointwise import Cast, Identity, Map
+from distnet.graph.recomputation import Barrier
 from distnet.graph.substitution import substituted, users_of
 
 FORWARD = Matmul(transpose_right=True)
@@ -65,7 +65,7 @@ def with_dense_layers_joined(outputs: Sequence[Node], target: Target) -> list[No
 
 
 def _is_state(node: Node) -> bool:
-    while isinstance(node.op, Identity):
+    while isinstance(node.op, Identity | Barrier):
         node = node.inputs[0]
     return isinstance(node.op, Input)
 
@@ -112,19 +112,9 @@ def _can_join(layers: Sequence[_Layer], users: Users) -> bool:
     if len({_end_of_sum(node, users) for node in by_input}) > 1:
         return False
     first, replaced = min(node.serial for node in by_input), {*by_input, *by_weight}
-    between = ancestors([node.inputs[0] for node in by_input], _Older(first))
+    between = ancestors([node.inputs[0] for node in by_input], Older(first))
     waits = any(node in replaced or isinstance(node.op, Collective) for node in between)
     return not waits and len(between) <= FURTHEST_APART
-
-
-@dataclass(frozen=True)
-class _Older:
-    """The nodes that were made before the one of this ``serial``."""
-
-    serial: int
-
-    def __contains__(self, node: object) -> bool:
-        return isinstance(node, Node) and node.serial < self.serial
 
 
 def _end_of_sum(node: Node, users: Users) -> Node:

@@ -11,6 +11,7 @@ from distnet.compiler.plan import Block, Place
 from distnet.compiler.target import Call
 from distnet.graph.movement import Reshape, Slice
 from distnet.graph.node import Input, Node
+from distnet.graph.recomputation import Barrier
 
 # Libraries and vector loads need an operand to start at a multiple of this many elements.
 ALIGNMENT = 8
@@ -43,6 +44,11 @@ class Layout:
                 self.stored.add(node)
             elif is_join(node):
                 self._join(node)
+            elif isinstance(node.op, Barrier):
+                for source in node.inputs:
+                    self._require(source)
+                self._must_align.add(behind_reshapes(node.inputs[0]))
+                self._add_view(node, node.inputs[0], 0)
             elif isinstance(node.op, Slice):
                 self._view_if_contiguous(node, node.op)
         for operand in operands:

@@ -21,6 +21,7 @@ HARMLESS = (
     "train.wandb",
     "train.mlflow",
     "train.micro_batch",
+    "train.recompute",
     "train.exact",
     "train.loss_scale",
     "data.memory",

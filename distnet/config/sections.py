@@ -40,6 +40,12 @@ def _true_as(section: type[Section]) -> AfterValidator:
     return AfterValidator(lambda value: section() if value is True else value)
 
 
+def _patterns(value: Any) -> Any:
+    if value is None or str(value).lower() == "none":
+        return []
+    return [value] if isinstance(value, str) else value
+
+
 def _level(value: bool | int) -> int:
     if value not in range(3):
         raise ValueError("true, false, 0, 1 or 2")
@@ -117,6 +123,11 @@ class Train(Section):
     """
     micro_batch: Count | None = None
     """The most samples that a rank holds at once. The rest of its share accumulates."""
+    recompute: Annotated[tuple[str, ...], BeforeValidator(_patterns)] = ()
+    """Patterns for the layers whose activations backward computes again, like "layers.*", or none.
+
+    This is activation checkpointing. It saves memory for about a third more time.
+    """
     exact: bool = False
     """The same bits on any number of ranks, at some cost in speed."""
     seed: Annotated[int, Ge(0), Le(2**32 - 1)] = 0

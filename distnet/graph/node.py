@@ -129,6 +129,20 @@ def input_node(shape: Shape, dtype: DType) -> Node:
     return Node(Placeholder(next(_serials)), (), shape, dtype)
 
 
+@dataclass(frozen=True)
+class Older:
+    """The nodes that were made before the one of this ``serial``."""
+
+    serial: int
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and node.serial < self.serial
+
+
+def made_so_far() -> Older:
+    return Older(next(_serials))
+
+
 def ancestors(outputs: Iterable[Node], *known: Container[Node]) -> list[Node]:
     """``outputs`` and all that they are computed from, in the order of creation.
 

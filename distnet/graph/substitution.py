@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
-from distnet.graph.node import Node, ancestors, scoped
+from distnet.graph.node import Node, ancestors
 
 
 def substituted(
@@ -25,15 +25,19 @@ def substituted(
             if node in forms:
                 (new[node],) = rebuild([forms[node]])
             else:
-                new[node] = _again(node, tuple(new.get(source, source) for source in node.inputs))
+                new[node] = made_again(node, new)
         return [new.get(node, node) for node in wanted]
 
     return rebuild(outputs) if forms else list(outputs)
 
 
-def _again(node: Node, inputs: tuple[Node, ...]) -> Node:
-    with scoped(node.scope):
-        return Node(node.op, inputs, node.shape, node.dtype) if inputs else node
+def made_again(node: Node, new: Mapping[Node, Node]) -> Node:
+    """A node like ``node``, whose inputs are the ``new`` ones where it has such. A leaf stays."""
+    if not node.inputs:
+        return node
+    made = Node(node.op, tuple(new.get(x, x) for x in node.inputs), node.shape, node.dtype)
+    made.scope = node.scope
+    return made
 
 
 def users_of(nodes: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, list[Node | None]]:

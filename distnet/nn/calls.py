@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from distnet.core import trees
 from distnet.core.context import using
+from distnet.core.recompute import recompute
 from distnet.core.tensor import Tensor
 from distnet.graph.node import Scope, Shape, scoped
 
@@ -37,6 +38,17 @@ class _Caller(NamedTuple):
 
 _caller: ContextVar[_Caller | None] = ContextVar("caller", default=None)
 _watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+_recomputed: ContextVar[frozenset[str]] = ContextVar("recomputed", default=frozenset())
+
+
+@contextmanager
+def recomputing(layers: frozenset[str]) -> Iterator[None]:
+    """Inside this block, the modules of these names are called through `recompute`."""
+    token = _recomputed.set(layers)
+    try:
+        yield
+    finally:
+        _recomputed.reset(token)
 
 
 @contextmanager
@@ -85,8 +97,9 @@ def named(call: Callable[..., Any]) -> Callable[..., Any]:
         token = _caller.set(caller)
         try:
             mode = using(training=False) if module._is_in_eval_mode else nullcontext()
+            chosen = recompute(call) if caller.name in _recomputed.get() else call
             with scoped(Scope(caller.name)), mode:
-                result = call(module, *arguments, **keywords)
+                result = chosen(module, *arguments, **keywords)
         finally:
             _caller.reset(token)
         for watcher in _watchers.get():

@@ -41,6 +41,7 @@ from distnet.training.model_setup import (
     build_model,
     choose_trained,
     load_weights,
+    recomputed_layers,
     users_line,
     with_vocabulary,
 )
@@ -83,6 +84,8 @@ class Experiment:
     scales_loss: bool
     micro_batches: list[Placement]
     """This rank's share of each batch, in the pieces that it holds at once."""
+    recomputed: frozenset[str]
+    """The layers whose activations backward computes again."""
     notes: tuple[str, ...] = ()
     """What the user should know about the split and the model's first weights."""
 
@@ -251,6 +254,7 @@ def _assemble(
         turns=turns,
         scales_loss=scales_loss,
         micro_batches=micro_batches,
+        recomputed=recomputed_layers(config, model),
         notes=tuple(notes),
     )
 

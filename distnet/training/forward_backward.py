@@ -13,6 +13,7 @@ from distnet.core.tensor import Tensor
 from distnet.core.trace import as_one_step
 from distnet.data.loader import Loader
 from distnet.graph.node import Scope, scoped
+from distnet.nn.calls import recomputing
 from distnet.tasks.loss import require_constant_weights, terms_of
 from distnet.training.experiment import Experiment
 from distnet.training.turns import Turn
@@ -54,7 +55,7 @@ def forward_backward(
             metrics = {name: values.sum() * unit for name, values in terms.metrics.items()}
             return terms.loss.sum() * unit, weight, metrics
 
-    with as_one_step() as trace, using(placement=placement):
+    with as_one_step() as trace, using(placement=placement), recomputing(experiment.recomputed):
         batch = loader.take(step, placement, bucket)
         skip_draws(DRAWS_PER_TURN * experiment.turns.index(turn))
         values, found = value_and_grad(loss_of, parameters, turn.scaler.scale)(batch)

@@ -17,7 +17,7 @@ from distnet.tools.conversion import convert
 
 ROOT = Path(__file__).parents[2]
 CAFFE = ROOT / "tests/formats/caffe/fixtures"
-DOWNLOADED = set(dn.data.SOURCES) - {"digits", "synthetic"}
+DOWNLOADED = {*dn.data.SOURCES, "shakespeare"} - {"digits", "synthetic"}
 SHORT = "train.steps=2"
 MODEL_TYPES = {"gpt2": "gpt2", "bert": "bert", "minilm": "bert", "vit": "vit"}
 

@@ -66,8 +66,12 @@ def _safe_cut(
     for pattern in patterns:
         for match in itertools.islice(pattern.finditer(text, first, end), MAX_ATTEMPTS):
             cut = match.start()
-            start = max(0, cut - CONTEXT_CHARACTERS)
+            # Whole words around the cut, since a tokenizer may have no token for part of one.
+            start, stop = max(0, cut - CONTEXT_CHARACTERS), cut + CONTEXT_CHARACTERS
+            if before := pattern.search(text, start, cut):
+                start = before.start()
+            stop = max((x.start() for x in pattern.finditer(text, cut + 1, stop)), default=stop)
             context = encode(text[start:cut])
-            if encode(text[start : cut + CONTEXT_CHARACTERS])[: len(context)] == context:
+            if encode(text[start:stop])[: len(context)] == context:
                 return start, cut, len(context)
     return None

@@ -39,6 +39,18 @@ def test_a_long_file_gets_the_tokens_of_its_whole_text(
     assert len(list(pieces.pieces_of([text], data.tokenizer.encode))) > 20
 
 
+def test_a_cut_shows_the_tokenizer_no_part_of_a_word():
+    words = {"one": 0, "three": 1, "eleven": 2}
+
+    def encode(text):
+        return [words[word] for word in text.split()]
+
+    text = "one three eleven " * 10_000
+    found = list(pieces.pieces_of([text], encode))
+    assert len(found) > 2
+    assert [x for piece in found for x in encode(piece.text)[piece.context_tokens :]] == encode(text)
+
+
 @pytest.mark.parametrize("name", ["characters", "bytes"])
 def test_numpy_encodes_as_the_library_does(name, read, here, prose, stored):
     for text in (prose(20_000) + "😀", "a<|endoftext|>b"):

@@ -1,0 +1,51 @@
+"""A part of the forward pass that the backward pass computes again, and so need not keep."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from distnet.graph.autodiff import gradients
+from distnet.graph.custom import CustomGradient
+from distnet.graph.dtypes import DType
+from distnet.graph.generators import Constant, Iota
+from distnet.graph.node import Array, Gradients, Node, Op, Shape, ancestors, made_so_far
+from distnet.graph.substitution import made_again
+
+
+@dataclass(frozen=True)
+class Barrier(Op):
+    """The first input's value, not before the second has been computed.
+
+    Work that starts from it is not merged with the same work on the first input. It costs nothing.
+    """
+
+    def infer(self, *inputs: Node) -> tuple[Shape, DType]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def gradient(self, node: Node, incoming: Node) -> Gradients:
+        return [incoming, None]
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return arrays[0]
+
+
+def recomputed(output: Node, *outside: Container[Node]) -> Node:
+    """``output``, whose gradient reads a second computation of all that is not ``outside``."""
+    inside = ancestors([output], *outside)
+    own = set(inside)
+    given = dict.fromkeys(x for node in inside for x in node.inputs if x not in own)
+    sources = [node for node in given if node.dtype.is_float]
+    if not sources:
+        return output
+
+    def rule(incoming: Node) -> Gradients:
+        earlier = made_so_far()
+        parts = gradients(output, incoming, sources, leaves=given)
+        backward = ancestors(parts, earlier)
+        again = {x: Barrier()(x, incoming) for x in given if not isinstance(x.op, Constant | Iota)}
+        for node in (*inside, *backward):
+            again[node] = made_again(node, again)
+        return [again.get(part, part) for part in parts]
+
+    return CustomGradient(rule)(output, *sources)
