@@ -48,7 +48,9 @@ def test_a_cut_shows_the_tokenizer_no_part_of_a_word():
     text = "one three eleven " * 10_000
     found = list(pieces.pieces_of([text], encode))
     assert len(found) > 2
-    assert [x for piece in found for x in encode(piece.text)[piece.context_tokens :]] == encode(text)
+    assert [x for piece in found for x in encode(piece.text)[piece.context_tokens :]] == encode(
+        text
+    )
 
 
 @pytest.mark.parametrize("name", ["characters", "bytes"])
