@@ -8,6 +8,7 @@ from distnet import functions as F
 from distnet import nn
 from distnet.core.tensor import Tensor
 from distnet.core.variable import Parameter
+from distnet.functions.precision import widened
 from distnet.graph.node import Shape, ShapeError
 from distnet.models.images import image_channels
 from distnet.models.options import DropoutRate, Width
@@ -95,7 +96,8 @@ class Encoder(nn.Module):
         self.ln = nn.LayerNorm(width, NORM_EPS)
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = self.dropout(x + self.pos_embedding.astype(x.dtype))
+        # The residual stream is FP32, as under PyTorch's autocast.
+        x = self.dropout(widened(x) + self.pos_embedding)
         for block in self.layers.values():
             x = block(x)
         return self.ln(x)

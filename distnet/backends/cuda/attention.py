@@ -71,10 +71,14 @@ def _fused(
     # With dropout, each row takes its slot in the global batch, which decides its mask.
     is_ragged = given.ends is not None or op.global_batch > given.query.shape[0]
     sequences = _ragged(op, given) if is_ragged else _dense(given)
-    operands = _where_they_lie(given, is_ragged)
+    operands = _where_they_lie(given)
+    is_plain = given.lengths is None and given.query.shape == given.key.shape
+    shares_base = _fill_one_base(operands) and (is_plain or not is_ragged)
+    if is_ragged and not shares_base:
+        # cuDNN's backward pass crashes unless ragged gradients have their operands' strides.
+        operands = [_copied(x) for x in given[:3]]
     views = tuple(operand.view for operand in operands)
     problem = Problem(op, given.query.dtype, views, sequences.slots)
-    shares_base = not is_ragged and _fill_one_base(operands)
     gradients = views if shares_base else _end_to_end(views)
 
     extras = {} if given.bias is None else {"bias": given.bias}
@@ -170,9 +174,9 @@ def _ragged(op: Attention, given: Operands) -> _Sequences:
     return _Sequences(queries, keys, firsts(length), firsts(given.key.shape[2]))
 
 
-def _where_they_lie(given: Operands, is_ragged: bool) -> list[Strided]:
+def _where_they_lie(given: Operands) -> list[Strided]:
     """Query, key and value. A small part of a node is copied, and does not keep the rest alive."""
-    found = [_in_place(x, is_ragged) for x in given[:3]]
+    found = [_in_place(x) for x in given[:3]]
     used: Counter[Node] = Counter()
     for operand in found:
         used[operand.base] += math.prod(operand.view.shape)
@@ -184,7 +188,7 @@ def _copied(x: Node) -> Strided:
     return Strided(transpose(x, TOKENS_FIRST), contiguous(x.shape, TOKENS_FIRST), ())
 
 
-def _in_place(x: Node, is_ragged: bool) -> Strided:
+def _in_place(x: Node) -> Strided:
     """``x`` where it lies, such as in a joint projection's result, if cuDNN can read it there."""
     found = as_view(x)
     (batch, heads, length, size), strides, offset = found.view
@@ -192,8 +196,7 @@ def _in_place(x: Node, is_ragged: bool) -> Strided:
     token = strides[2] if length > 1 else heads * size
     strides = strides[0] if batch > 1 else length * token, strides[1] if heads > 1 else size, token
     is_aligned = not any(number % SIZE_MULTIPLE for number in (offset, *strides))
-    has_tokens_first = strides[:2] == (length * token, size)
-    if is_aligned and found.view.strides[3] == 1 and (has_tokens_first or not is_ragged):
+    if is_aligned and found.view.strides[3] == 1:
         return found._replace(view=View(x.shape, (*strides, 1), offset))
     return _copied(x)
 

@@ -29,6 +29,7 @@ from distnet.graph.dtypes import DType
 from distnet.graph.fourier import Fourier
 from distnet.graph.indexing import ScatterAdd
 from distnet.graph.matmul import Affine, Matmul, OuterSum
+from distnet.graph.movement import Pad, Slice
 from distnet.graph.node import Node
 from distnet.graph.reduction import Reduce
 
@@ -104,6 +105,8 @@ class CudaTarget(Target):
                 if self._settings.deterministic and node.dtype.is_float:
                     return op.in_fixed_point(*node.inputs)
                 return op.in_plain_types(*node.inputs)
+            case Matmul() if node.dtype.is_half and op.flops(node) >= MIN_LARGE_FLOPS:
+                return self._aligned_form(node, op)
             case OuterSum() if (parts := self._outer_sum_parts(node)) > 1:
                 return op.in_parts(node, parts)
         return None
@@ -121,6 +124,18 @@ class CudaTarget(Target):
             and self._has_cublas()
             and not self._settings.tf32
         )
+
+    def _aligned_form(self, node: Node, op: Matmul) -> Node | None:
+        """The product with all sides padded to whole vectors, without which it is far slower."""
+        multiple = self.max_vector_width
+        sides = [side for operand in node.inputs for side in operand.shape]
+        if len(sides) > 4 or not any(x.shape[1] % multiple for x in (node, *node.inputs)):
+            return None
+        operands = list(node.inputs)
+        for axis in (0, 1):
+            operands = [Pad(axis, 0, -x.shape[axis] % multiple)(x) for x in operands]
+        rows, columns = node.shape
+        return Slice(0, range(rows))(Slice(1, range(columns))(op(*operands)))
 
     def _outer_sum_parts(self, node: Node) -> int:
         groups, rows, _ = node.inputs[0].shape
