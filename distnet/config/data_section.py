@@ -93,6 +93,8 @@ class Data(Component):
     """Those of a function in the user's file that makes the data."""
     is_for_causal_model: bool = field(default=False, compare=False)
     """Whether the model predicts tokens, so that a label beside a text means nothing."""
+    head_classes: tuple[str, ...] = field(default=(), compare=False)
+    """The names that a pretrained classifier of text has for its outputs."""
 
     @property
     def is_text(self) -> bool:
@@ -158,6 +160,7 @@ class Data(Component):
             locate=_tokenizer_folder,
             default_tokenizer="bytes" if self.name == FILES else "characters",
             is_causal=self.is_for_causal_model,
+            head_classes=self.head_classes,
         )
 
     def build(self, *positional: Any) -> Dataset:

@@ -11,6 +11,7 @@ import distnet as dn
 from distnet.checkpoint.loading import open_model
 from distnet.checkpoint.pretrained import start_from
 from distnet.config import load_config
+from distnet.config.own_data import text_of
 from distnet.data.text import Tokenizer
 from distnet.huggingface.shards import Shards
 from tests.huggingface.small import LLAMA3, VOCABULARY, edited, make
@@ -205,3 +206,22 @@ def test_vit_takes_its_preprocessing_and_labels_from_the_repository(folder_of, t
     description = open_model(str(folder)).description
     assert (description.shape, description.class_names) == ((8, 8, 3), ("a", "b", "c"))
     np.testing.assert_allclose([description.mean, description.std], [[51, 102, 153], [51] * 3])
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "is_noted"),
+    [
+        (["bad", "fair", "good"], ("good", "bad", "fair"), False),
+        (["0", "1", "2"], ("0", "1", "2"), False),
+        (["bad", "good"], ("bad", "good"), False),
+        (["sea", "sky", "land"], ("land", "sea", "sky"), True),
+    ],
+)
+def test_the_outputs_of_a_head_keep_their_meanings(labels, classes, is_noted, folder_of, tmp_path):
+    names = dict(enumerate(["GOOD", "BAD", "FAIR"]))
+    folder = edited(folder_of("bert"), tmp_path / "copy", id2label=names)
+    texts = tmp_path / "texts.csv"
+    texts.write_text("text,label\n" + "".join(f"a {x},{x}\n" for x in labels))
+    data = text_of(load_config({"model": str(folder), "data": {"path": str(texts), "val": 1}}))
+    assert data.class_names == classes
+    assert ("GOOD, BAD, FAIR now stand for land, sea, sky" in "".join(data.notes)) == is_noted

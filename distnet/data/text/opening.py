@@ -12,6 +12,7 @@ from distnet.data.description import Description
 from distnet.data.files.locations import stem_and_suffix, suffix_of
 from distnet.data.text.cache import cached_store
 from distnet.data.text.choosing import Choice, check_same_tokens
+from distnet.data.text.classes import classes_for_head
 from distnet.data.text.description import tokenizer_of
 from distnet.data.text.layouts import KINDS, kind_in
 from distnet.data.text.listing import content_digest, list_files, named_parts
@@ -49,6 +50,8 @@ class Needs:
     """By default, the records' fields decide."""
     is_causal: bool = False
     """Whether the model predicts tokens, so that a label beside a text means nothing."""
+    head_classes: tuple[str, ...] = ()
+    """The names that a pretrained classifier has for its outputs."""
     score_all: bool = False
     """Whether all that was not trained on validates."""
     seed: int = 0
@@ -62,7 +65,10 @@ class Needs:
 def open_text(source: TextFiles, needs: Needs, name: str | None = None) -> TextData:
     """The text of ``source``, in rows for a model with these ``needs``."""
     store, tokenizer, notes = open_store(source, needs)
-    known_classes = needs.known.class_names if needs.known else ()
+    classes = (needs.known.class_names if needs.known else ()) or source.classes or ()
+    if store.header.kind == "classes" and needs.head_classes and not classes:
+        classes, more = classes_for_head(store, needs.head_classes)
+        notes += more
     return TextData(
         name or posixpath.basename(stem_and_suffix(redact(as_list(source.path)[0]).rstrip("/"))[0]),
         store,
@@ -70,7 +76,7 @@ def open_text(source: TextFiles, needs: Needs, name: str | None = None) -> TextD
         length=_length(source, needs, store),
         seed=needs.seed,
         pack=source.pack,
-        class_names=known_classes or source.classes or (),
+        class_names=classes,
         notes=notes,
     )
 
