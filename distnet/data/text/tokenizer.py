@@ -15,6 +15,7 @@ from typing import Any, Self
 from distnet.data.text.tokenizer_files import (
     TOKENIZER_FILES,
     USUAL_TOKENS,
+    read_definition,
     read_file,
     read_settings,
 )
@@ -71,14 +72,15 @@ class Tokenizer:
                 f"{name} has no tokenizer.json. Set data.tokenizer to one, or write it with "
                 "transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)."
             )
-        return cls(read_file(folder / "tokenizer.json"), read_settings(folder), name)
+        return cls(read_definition(folder), read_settings(folder), name)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file of the library. One named ``tokenizer.json`` has its settings beside it."""
         file = Path(path)
-        settings = read_settings(file.parent) if file.name == "tokenizer.json" else {}
-        return cls(read_file(file), settings, str(path))
+        if file.name == "tokenizer.json":
+            return cls(read_definition(file.parent), read_settings(file.parent), str(path))
+        return cls(read_file(file), {}, str(path))
 
     @classmethod
     def characters(cls, alphabet: Iterable[str], end_of_text: bool = False) -> Self:

@@ -25,6 +25,17 @@ USUAL_TOKENS = {
     "cls_token": ("[CLS]",),
     "mask_token": ("<mask>", "[MASK]"),
 }
+# For a model's own class, transformers lets these keys of tokenizer_config.json overrule a step of
+# tokenizer.json. By the step and its type, each key has the name of the step's option.
+OVERRULING = {
+    ("normalizer", "BertNormalizer"): {
+        "do_lower_case": "lowercase",
+        "strip_accents": "strip_accents",
+        "tokenize_chinese_chars": "handle_chinese_chars",
+    },
+    ("pre_tokenizer", "ByteLevel"): {"add_prefix_space": "add_prefix_space"},
+}
+GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 
 
 def read_file(path: Path) -> str:
@@ -32,6 +43,23 @@ def read_file(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise Refused(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def read_definition(folder: Path) -> str:
+    """A folder's ``tokenizer.json``, with the options that its ``tokenizer_config.json`` sets."""
+    config, text = _object(folder / "tokenizer_config.json"), read_file(folder / "tokenizer.json")
+    stated = {key: value for key, value in config.items() if isinstance(value, bool)}
+    may_differ = any(key in stated for options in OVERRULING.values() for key in options)
+    if not may_differ or config.get("tokenizer_class") in GENERIC_CLASSES:
+        return text
+    definition, is_changed = _object(folder / "tokenizer.json"), False
+    for (name, kind), options in OVERRULING.items():
+        if isinstance(step := definition.get(name), dict) and step.get("type") == kind:
+            definition[name] = step | {
+                options[key]: stated[key] for key in options if key in stated
+            }
+            is_changed |= definition[name] != step
+    return json.dumps(definition) if is_changed else text
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

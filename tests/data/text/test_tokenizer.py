@@ -1,6 +1,7 @@
 """Tokenizers: their files, their round trips, and what does not fit."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -82,3 +83,25 @@ def test_a_missing_or_broken_tokenizer_is_named(read, here):
     }.items():
         with pytest.raises(Refused, match=message):
             read("a.txt", tokenizer=name)
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "option"),
+    [
+        ("bert", "BertTokenizer", {"do_lower_case": False}),
+        ("bert", "BertTokenizer", {"strip_accents": False}),
+        ("bert", "BertTokenizer", {"tokenize_chinese_chars": False}),
+        ("gpt2", "GPT2Tokenizer", {"add_prefix_space": True}),
+        ("gpt2", "PreTrainedTokenizerFast", {"add_prefix_space": True}),
+    ],
+)
+def test_a_tokenizers_config_overrules_its_definition_as_in_transformers(
+    family, kind, option, tokenizer_folder
+):
+    from transformers import AutoTokenizer
+
+    folder, text = Path(tokenizer_folder(family)), "the Cat café 猫が"
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": kind, **option}))
+    theirs = AutoTokenizer.from_pretrained(folder)(text, add_special_tokens=False).input_ids
+    assert Tokenizer.from_folder(folder).encode(text) == theirs
+    assert Tokenizer.from_file(folder / "tokenizer.json").encode(text) == theirs
