@@ -24,6 +24,7 @@ PROMPTS_AND_ANSWERS = (
     ("prompt", "completion"),
     ("prompt", "response"),
 )
+SYSTEM_FIELDS = ("system", "system_prompt")
 TEXT_FIELDS = ("text", "sentence", "content")
 LABEL_FIELDS = ("label", "labels", "category", "class", "target", "intent", "sentiment")
 ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "model": "assistant"}
@@ -185,9 +186,22 @@ def _messages(fields: Mapping[str, Any]) -> list[Message]:
         messages = _turns(_parsed(fields, name), name)
     else:
         messages = _exchange(fields)
-    if fields.get("system") and messages[0]["role"] != "system":
-        messages.insert(0, {"role": "system", "content": _text(fields, "system")})
+    system = next((name for name in SYSTEM_FIELDS if fields.get(name)), None)
+    if system and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": _text(fields, system)})
     return messages
+
+
+def _history(fields: Mapping[str, Any]) -> list[Message]:
+    """The exchanges before an instruction, as LLaMA-Factory's Alpaca layout has them."""
+    pairs = _parsed(fields, "history") if fields.get("history") else []
+    if not (isinstance(pairs, list) and all(isinstance(x, list) and len(x) == 2 for x in pairs)):
+        raise Refused('history should be a list of pairs, like [["Hi", "Hello"]].')
+    return [
+        _message({"role": role, "content": content})
+        for pair in pairs
+        for role, content in zip(("user", "assistant"), pair, strict=True)
+    ]
 
 
 def _exchange(fields: Mapping[str, Any]) -> list[Message]:
@@ -205,6 +219,7 @@ def _exchange(fields: Mapping[str, Any]) -> list[Message]:
     details = [name for name in ("input", "context") if fields.get(name) not in (None, "")]
     question = "\n\n".join(filter(str.strip, (_text(fields, x) for x in [prompt, *details])))
     return [
+        *_history(fields),
         {"role": "user", "content": question},
         {"role": "assistant", "content": _text(fields, answer)},
     ]

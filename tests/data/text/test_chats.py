@@ -86,6 +86,16 @@ def test_all_layouts_give_the_same_chat(read, jsonl):
     assert found == [found[0]] * 10
 
 
+def test_an_instruction_keeps_its_system_prompt_and_its_history(read, jsonl):
+    system, *earlier, question, answer = (message["content"] for message in CHAT)
+    record = {"system_prompt": system, "instruction": question, "output": answer}
+    expected = tokens_and_answers(read(jsonl([{"messages": CHAT}]), val=1))
+    alpaca = jsonl([record | {"history": [earlier]}], "alpaca.jsonl")
+    assert tokens_and_answers(read(alpaca, val=1)) == expected
+    with pytest.raises(Refused, match=r"flat\.jsonl:1: history should be a list of pairs"):
+        read(jsonl([record | {"history": earlier}], "flat.jsonl"))
+
+
 @pytest.mark.parametrize("family", ["gpt2", "metaspace"])
 def test_a_message_cannot_spell_a_special_token(family, read, jsonl, tokenizer_folder):
     folder = tokenizer_folder(family)
