@@ -136,11 +136,13 @@ def dropped_weights(first, count, step=0, **options):
 def test_dropout_is_the_same_in_both_passes_and_on_any_rank(device, options):
     weights, gradient = dropped_weights(0, 6, **options)
     assert weights.sum(axis=3).mean() == pytest.approx(1, abs=0.02)
-    assert np.mean(weights[:, :, :24, :24] == 0) == pytest.approx(0.25, abs=0.02)
+    # cuDNN gives one mask to every four queries, so it takes four steps to draw enough.
+    steps = np.stack([dropped_weights(0, 6, step, **options)[0] for step in range(4)])
+    assert np.mean(steps[..., :24, :24] == 0) == pytest.approx(0.25, abs=0.02)
     assert np.any((weights[0, 0, :24, :24] == 0) != (weights[1, 0, :24, :24] == 0))
     np.testing.assert_allclose(gradient[..., 0], weights.sum(axis=2), rtol=0.01, atol=1e-3)
 
     share, share_gradient = dropped_weights(3, 2, **options)
     np.testing.assert_array_equal(share, weights[3:5])
     np.testing.assert_allclose(share_gradient, gradient[3:5], rtol=0.01, atol=1e-3)
-    assert np.any(dropped_weights(0, 6, step=1, **options)[0] != weights)
+    assert np.any(steps[1] != weights)
