@@ -28,6 +28,7 @@ from distnet.config.user_code import is_code, load_factory
 from distnet.config.validation import Validator
 from distnet.data import AUGMENTATIONS, SOURCES, Dataset
 from distnet.data.description import VERSION, Description, Target
+from distnet.data.heads import ordered_for_head
 from distnet.data.history import History
 from distnet.data.stalls import unless_stalled
 from distnet.data.text.choosing import BUILT_IN
@@ -94,7 +95,7 @@ class Data(Component):
     is_for_causal_model: bool = field(default=False, compare=False)
     """Whether the model predicts tokens, so that a label beside a text means nothing."""
     head_classes: tuple[str, ...] = field(default=(), compare=False)
-    """The names that a pretrained classifier of text has for its outputs."""
+    """The names that a pretrained classifier has for its outputs."""
 
     @property
     def is_text(self) -> bool:
@@ -109,7 +110,9 @@ class Data(Component):
     def read(self, history: History, known: Description | None = None) -> Dataset:
         """Read the data for a run with this ``history``, or to score the model of ``known``."""
         if self.name == FILES or self.is_python:
-            return self.build(known, history.version, history)
+            found = self.build(known, history.version, history)
+            is_settled = known or history.classes or self.options.get("classes")
+            return found if is_settled else ordered_for_head(found, self.head_classes)
         # A known data set reads no files, but its model will, by the rules that the run began with.
         dataset: Dataset = self.build()
         recipe = {**dataset.description.recipe, "version": history.version}

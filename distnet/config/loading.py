@@ -206,7 +206,7 @@ def _components(
     samples = read_data(validator, values.get("data"), data, is_text)
     if samples.is_text and model and model.is_causal:
         samples = replace(samples, is_for_causal_model=True)
-    elif samples.is_text and model and model.origin:
+    elif model and model.origin:
         samples = replace(samples, head_classes=model.origin.settings.class_names)
     return {
         "model": model,

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import distnet as dn
@@ -12,6 +13,7 @@ from distnet.checkpoint.loading import open_model
 from distnet.checkpoint.pretrained import start_from
 from distnet.config import load_config
 from distnet.config.own_data import text_of
+from distnet.data.history import History
 from distnet.data.text import Tokenizer
 from distnet.huggingface.shards import Shards
 from tests.huggingface.small import LLAMA3, VOCABULARY, edited, make
@@ -225,3 +227,20 @@ def test_the_outputs_of_a_head_keep_their_meanings(labels, classes, is_noted, fo
     data = text_of(load_config({"model": str(folder), "data": {"path": str(texts), "val": 1}}))
     assert data.class_names == classes
     assert ("GOOD, BAD, FAIR now stand for land, sea, sky" in "".join(data.notes)) == is_noted
+
+
+def test_photos_take_the_order_of_a_head_and_keep_it_in_a_resumed_run(folder_of, tmp_path):
+    folder = edited(folder_of("vit"), tmp_path / "copy", id2label=dict(enumerate("BCA")))
+    for number, name in enumerate("aaaabbbbcccc"):
+        (tmp_path / "photos" / name).mkdir(parents=True, exist_ok=True)
+        picture = Image.new("RGB", (8, 8), (ord(name), number, 0))
+        picture.save(tmp_path / "photos" / name / f"{number}.png")
+    data = {"path": str(tmp_path / "photos"), "size": 8, "val": 0.25}
+    config = {"model": str(folder), "data": data, "out": str(tmp_path / "run")}
+    dataset = load_config(config).data.read(History())
+    for split in (dataset.train, dataset.val):
+        reds = [split.inputs.read(row)[0, 0, 0] for row in range(len(split))]
+        assert ["bca"[label] for label in split.labels] == list(map(chr, reds))
+    for steps in (1, 2):
+        dn.train(config, [f"train.steps={steps}", "train.batch_size=4"])
+    assert open_model(str(tmp_path / "run")).description.class_names == ("b", "c", "a")

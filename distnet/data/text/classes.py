@@ -9,6 +9,7 @@ import numpy as np
 
 from distnet.data.files.names import in_order
 from distnet.data.files.source import listed
+from distnet.data.heads import order_for_head
 from distnet.data.text.store import Store
 from distnet.errors import Refused
 from distnet.graph.node import Array
@@ -36,22 +37,8 @@ def classes_of(store: Store, given: Sequence[str]) -> tuple[tuple[str, ...], Arr
 
 
 def classes_for_head(store: Store, head: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
-    """The classes in the order of a pretrained head, if they are its own. Else none, and notes.
-
-    A head is kept if it has as many outputs, so any other order would swap their meanings.
-    """
-    names = _learned(store)
-    if len(names) != len(head):
-        return (), []
-    spellings = {name.casefold(): name for name in names}
-    if spellings.keys() == {name.casefold() for name in head}:
-        return tuple(spellings[name.casefold()] for name in head), []
-    if all(x.isdecimal() for x in names) or all(x.startswith("LABEL_") for x in head):
-        return (), []
-    return (), [
-        f"The model's outputs for {listed(head)} now stand for {listed(names)}. "
-        "To pair them otherwise, list the classes in data.classes."
-    ]
+    """The classes in the order of a pretrained head, if they are its own. Else none, and notes."""
+    return order_for_head(_learned(store), head)
 
 
 def _learned(store: Store) -> list[str]:

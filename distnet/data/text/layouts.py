@@ -182,6 +182,8 @@ def _label(fields: Mapping[str, Any], text_field: str, source: TextFiles) -> str
 
 
 def _messages(fields: Mapping[str, Any]) -> list[Message]:
+    if str(fields.get("label")).lower() == "false":
+        raise Refused("label marks this answer as a bad one, and it would be learned. Remove it.")
     if name := next((name for name in CHAT_FIELDS if fields.get(name) is not None), None):
         messages = _turns(_parsed(fields, name), name)
     else:

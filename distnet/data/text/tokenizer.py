@@ -186,6 +186,14 @@ class Tokenizer:
         return self._number_of("eos_token")
 
     @property
+    def start_of_text(self) -> list[int]:
+        """What a causal model expects before each document, such as Llama's ``<s>``."""
+        opening, closing = self.added_around
+        tokens = self.backend.encode("a").ids if opening else []
+        is_for_encoder = closing and tokens[-closing:] != [self.end_of_text]
+        return [] if is_for_encoder else tokens[:opening]
+
+    @property
     def padding(self) -> int:
         """The token that fills up a short row."""
         return self._number_of("pad_token") or 0

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -61,10 +61,9 @@ def write_store(corpus: Corpus, path: Path) -> None:
         notes = list(map(redact, tokenizing.notes))
         if kind == "text" and tokenizer.end_of_text is None and splits[0].spool.samples > 1:
             notes.append("The tokenizer has no end-of-text token, so nothing divides documents.")
-        between = [tokenizer.end_of_text] * (kind == "text" and tokenizer.end_of_text is not None)
+        marks = _marks_of(tokenizer if kind == "text" else None, tokenizing.dtype)
         with h5py.File(path, "w", userblock_size=USER_BLOCK_BYTES, locking=False) as file:
-            separator = np.array(between, tokenizing.dtype)
-            checksums = {part: _write_part(file, part, splits, separator) for part in PARTS}
+            checksums = {part: _write_part(file, part, splits, marks) for part in PARTS}
             labels = {label: redact(place) for label, (_, place) in tokenizing.labels.items()}
             header = Header(
                 kind, tokenizer.as_json(), corpus.content, splits[0].share, checksums, labels, notes
@@ -75,7 +74,20 @@ def write_store(corpus: Corpus, path: Path) -> None:
         start.write(MAGIC)
 
 
-def _write_part(file: h5py.File, part: str, splits: Sequence[Split], separator: Array) -> str:
+class _Marks(NamedTuple):
+    """The tokens before the ``first`` document of a part, and before each ``later`` one."""
+
+    first: Array
+    later: Array
+
+
+def _marks_of(tokenizer: Tokenizer | None, dtype: Any) -> _Marks:
+    start = tokenizer.start_of_text if tokenizer else []
+    end = [] if tokenizer is None or tokenizer.end_of_text is None else [tokenizer.end_of_text]
+    return _Marks(np.array(start, dtype), np.array(end + start, dtype))
+
+
+def _write_part(file: h5py.File, part: str, splits: Sequence[Split], marks: _Marks) -> str:
     """Write the group of ``train`` or ``val``, and give its checksum."""
     group, samples, tokens = file.create_group(part), 0, 0
     lengths, values = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
@@ -87,22 +99,22 @@ def _write_part(file: h5py.File, part: str, splits: Sequence[Split], separator: 
                 values.append(entries["value"])
     group["lengths"] = np.concatenate(lengths).astype(np.int32)
     group["values"] = np.concatenate(values).astype(np.int32)
-    total = tokens + len(separator) * max(0, samples - 1)
-    stored = group.create_dataset("tokens", (total,), separator.dtype)
+    total = tokens + len(marks.first) + len(marks.later) * (samples - 1) if samples else 0
+    stored = group.create_dataset("tokens", (total,), marks.first.dtype)
     written, checksum = 0, zlib.crc32(np.concatenate(values).data)
-    for block in _gathered(_runs(splits, part, separator)):
+    for block in _gathered(_runs(splits, part, marks)):
         stored[written : written + len(block)] = block
         written, checksum = written + len(block), zlib.crc32(block.data, checksum)
     return f"{checksum:08x}"
 
 
-def _runs(splits: Sequence[Split], part: str, separator: Array) -> Iterator[Array]:
-    before = separator[:0]
+def _runs(splits: Sequence[Split], part: str, marks: _Marks) -> Iterator[Array]:
+    before = marks.first
     for split in splits:
         for starts, counts, _ in split.stretches(part):
             for start, end in zip(starts.tolist(), (starts + counts).tolist(), strict=True):
                 yield before
-                before = separator
+                before = marks.later
                 for first in range(start, end, TOKENS_AT_ONCE):
                     yield split.spool.read(first, min(TOKENS_AT_ONCE, end - first))
 

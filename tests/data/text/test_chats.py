@@ -180,3 +180,9 @@ def test_what_is_cut_off_is_counted(read, jsonl, fields):
         "It leaves no answer in 1 of them, which are left out.",
     )
     assert data.val_tokens == (fields(data.val_rows)["targets"] >= 0).sum() == 2 + 13
+
+
+def test_an_answer_that_is_marked_as_bad_is_not_learned(read, jsonl):
+    records = [{"prompt": "a", "completion": "b", "label": label} for label in (True, False)]
+    with pytest.raises(Refused, match=":2: label marks this answer as a bad one"):
+        read(jsonl(records))

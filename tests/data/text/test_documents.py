@@ -8,9 +8,11 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pandas as pd
 import pytest
+import tokenizers
 
 from distnet.config import load_config
 from distnet.data.download import Download
@@ -37,6 +39,16 @@ def test_a_long_file_gets_the_tokens_of_its_whole_text(
     data = read("a.txt", tokenizer=tokenizer_folder(family), val=1)
     assert stored(data.store.val) == data.tokenizer.encode(text)
     assert len(list(pieces.pieces_of([text], data.tokenizer.encode))) > 20
+
+
+def test_each_document_starts_as_the_tokenizer_starts_a_text(read, jsonl, stored, tokenizer_folder):
+    folder = Path(tokenizer_folder("gpt2"))
+    backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    start = [("[CLS]", backend.token_to_id("[CLS]"))]
+    backend.post_processor = tokenizers.processors.TemplateProcessing("[CLS] $A", None, start)
+    backend.save(str(folder / "tokenizer.json"))
+    data = read(jsonl([{"text": "the cat"}, {"text": "a mat"}]), tokenizer=str(folder), val=1)
+    assert data.tokenizer.decode(stored(data.store.val)) == "[CLS]the cat<|endoftext|>[CLS]a mat"
 
 
 def test_a_cut_shows_the_tokenizer_no_part_of_a_word():
