@@ -10,14 +10,17 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 from distnet.backends.affinity import allowed_cores, undo_default_binding
 from distnet.comm.activity import activity
-from distnet.comm.communicator import Communicator
 from distnet.comm.discovery import ranks_of_this_host, start_mpi
 from distnet.comm.job_state import end_job, signature, this_job
 from distnet.comm.rescue import park_if_a_rank_is_lost
 from distnet.errors import Failed, Refused, Stopped
+
+if TYPE_CHECKING:
+    from distnet.comm.communicator import Communicator
 
 # How long a rank with a message waits to learn whether all the others have stopped too.
 PATIENCE_SECONDS = 3.0
@@ -28,6 +31,9 @@ INTERRUPTED = 130
 @functools.cache
 def world() -> Communicator:
     """All ranks of the job. From the first call on, a rank that fails or hangs ends them all."""
+    # It loads NumPy, which a command's help should not wait for.
+    from distnet.comm.communicator import Communicator
+
     undo_default_binding()
     if (everyone := start_mpi(this_job.timeout)) is None:
         return Communicator(None)

@@ -162,6 +162,10 @@ def run_with_lora(path):
     dn.train(config | {"model": "./base"}, [SHORT, "model.lora.rank=2", f"out={path}"])
 
 
+def chat_config(path):
+    path.write_text("model: hf:HuggingFaceTB/SmolLM2-135M-Instruct\ndata: {path: chats.jsonl}\n")
+
+
 def questions(path):
     path.write_text("text,label\n" + "".join(f"Question {n},{'ab'[n % 2]}\n" for n in range(40)))
 
@@ -172,7 +176,9 @@ STAND_INS = {
     **dict.fromkeys(["RUN", "runs/job", "runs/slurm"], run_on_photos),
     **dict.fromkeys(["model.onnx", "net.onnx"], exported),
     **dict.fromkeys(["solver.prototxt", "cifar10_quick_solver.prototxt"], solver),
+    **dict.fromkeys(["runs/chat", "runs/tuned"], run_with_lora),
     "cat.jpg": picture,
+    "chat.yaml": chat_config,
     "corpus.txt": corpus,
     "deploy.prototxt": lambda path: path.write_text(NETWORK),
     "examples": partial(from_the_checkout, "examples"),
@@ -184,6 +190,5 @@ STAND_INS = {
     "new/*.nii.gz": new_scans,
     "questions.csv": questions,
     "runs/scans": run_on_scans,
-    "runs/tuned": run_with_lora,
     "scans": scans,
 }

@@ -170,7 +170,7 @@ FILTERS = ones(4, 3, 3, 3)
         (lambda: F.layer_norm(IMAGES, ones(6)), "not the last axes"),
         (lambda: F.group_norm(IMAGES, 2), "2 groups do not divide the 3 channels"),
         (lambda: F.instance_norm(ones(2, 1, 3)), "more than one place"),
-        (lambda: F.attention(IMAGES, IMAGES, FILTERS), "a value (N, heads, S, V)"),
+        (lambda: F.attention(IMAGES, IMAGES, FILTERS), "a value (N, groups, S, V)"),
         (lambda: F.attention(IMAGES, IMAGES, IMAGES, ones(2, 6)), "mask (2, 6)"),
         (lambda: F.embedding(ones(2), ones(5, 3)), "integer indices"),
         (lambda: F.cross_entropy(ones(1, 3), [0], class_weights=[1]), "3 classes"),

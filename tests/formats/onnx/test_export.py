@@ -104,6 +104,7 @@ def test_every_scalar_function_of_a_forward_pass_has_a_form():
     assert SCALARS.keys() - pointwise.OPERATORS.keys() - pointwise.FORMULAS.keys() == {
         "hash",
         "gelu_slope",
+        "gelu_tanh_slope",
     }
 
 
