@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from distnet.backends.cuda.discovery import start_driver_early
+from distnet.backends.cuda.discovery import ask_for_decoding_queues, start_driver_early
 from distnet.cli.arguments import AsJson, ConfigName, Overrides
 from distnet.cli.ending import ranks
 from distnet.cli.output import show, show_json
@@ -56,15 +56,17 @@ def train(
         arguments = ["train", *given, "--", config, *overrides]
         raise typer.Exit(launch.run(arguments, checked.device))
 
-    if announced_size() == 1:
-        # MPI's start changes the environment, which no other thread may be reading.
-        start_driver_early()
     early_stop = EarlyStop()
     from distnet.config.loading import preload
 
     loaded = preload(config, overrides)
     timeout = loaded.comm.timeout.total_seconds() if loaded else None
     choose_interface(loaded.comm.interface if loaded else None)
+    if loaded and loaded.may_decode_files:
+        ask_for_decoding_queues()
+    if announced_size() == 1:
+        # MPI's start changes the environment, which no other thread may be reading.
+        start_driver_early()
     with ranks(timeout), early_stop.passed_on():
         from distnet.training.job import train as train_model
 

@@ -16,7 +16,7 @@ from pydantic import (
 
 from distnet.backends import DeviceName
 from distnet.config.components import Component
-from distnet.config.data_section import Data
+from distnet.config.data_section import FILES, Data
 from distnet.config.model_section import Model
 from distnet.config.origins import Origins
 from distnet.config.overrides import DEFAULT_NAMES
@@ -300,6 +300,17 @@ class Config(Section):
     def has_own_task(self) -> bool:
         """Whether the task is user-defined, not built in."""
         return self.task is not None and self.task.name not in TASKS
+
+    @property
+    def may_decode_on_device(self) -> bool:
+        """Whether training may use a GPU's JPEG decoder, whose rounding differs from the CPU's."""
+        repeats_bits = self.engine.deterministic or self.train.exact
+        return self.data.feeding.decoder == "auto" and not repeats_bits
+
+    @property
+    def may_decode_files(self) -> bool:
+        """Whether the data is in files that a GPU might decode, as far as the config tells."""
+        return self.may_decode_on_device and self.data.name == FILES and not self.data.is_text
 
     def refuse(self, key: str, message: str) -> NoReturn:
         """Raise ``Refused`` with the file, line and name of the dotted ``key``."""

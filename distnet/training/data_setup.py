@@ -106,7 +106,6 @@ def data_module(
         return read, {**read.fingerprint, "version": history.version}
     feeding, augmentations = config.data.feeding, config.data.augmentations
     dataset = with_unlabelled_gaps(with_patches(config, read), augmentations)
-    repeats_bits = config.engine.deterministic or config.train.exact
     record, criterion = trained_on(dataset, history.version), criterion_of(config)
     dataset = for_training(criterion, dataset)
     data = LabelledData(
@@ -114,7 +113,7 @@ def data_module(
         sampler_for(config, dataset),
         augmentations=augmentations,
         size_stages=feeding.progressive_resize,
-        may_decode_on_device=feeding.decoder == "auto" and not repeats_bits,
+        may_decode_on_device=config.may_decode_on_device,
         group_size=config.train.group_size,
         foreground=feeding.foreground,
         padding_label=padding_label(

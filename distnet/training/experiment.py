@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from distnet import comm
+from distnet.backends.cuda.discovery import ask_for_decoding_queues
 from distnet.backends.device import Device, Settings
 from distnet.checkpoint.model_fingerprint import Fingerprint, fingerprint, task_fingerprint
 from distnet.checkpoint.model_name import model_name
@@ -185,6 +186,8 @@ def prepare(
         config = load_config(source, overrides, model_given=model is not None)
         config = with_python_defaults(config, model)
         set_timeout(config.comm.timeout.total_seconds())
+        if config.may_decode_files:
+            ask_for_decoding_queues()
         # A GPU takes a second to start, in which the data can be read.
         with comm.busy("reading the data"), ThreadPoolExecutor(1) as pool:
             reading = pool.submit(read_data, config, history)

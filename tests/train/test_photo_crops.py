@@ -1,8 +1,10 @@
 """Random crops come from the whole upright photo, alike from a folder and from a packed file."""
 
+import os
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -151,3 +153,13 @@ def test_a_broken_photo_is_named_after_the_steps_before_it(device):
 
     with pytest.raises(dn.Failed, match=rf"{path.name} as an image(.|\n)*Step 7 is saved"):
         dn.train("digits.yaml", [*settings, "train.log_every=1", "out=run"], callbacks=[damage])
+
+
+@pytest.mark.parametrize(
+    ("settings", "queues"), [(SETTINGS, "32"), ((*SETTINGS, "data.decoder=cpu"), None), ((), None)]
+)
+def test_only_a_job_that_may_decode_photos_asks_for_more_queues(settings, queues):
+    with mock.patch.dict(os.environ):
+        os.environ.pop("CUDA_DEVICE_MAX_CONNECTIONS", None)
+        prepare("digits.yaml", [*settings, "device=cpu"])
+        assert os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS") == queues

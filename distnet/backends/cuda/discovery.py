@@ -19,10 +19,6 @@ NO_DEVICE = 100
 
 CPU_INSTEAD = "To train on the CPU instead, set device=cpu."
 
-# With the default of 8 hardware queues, nvJPEG's streams share those of the step and wait for it.
-# The driver reads this when it starts.
-os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
-
 
 def gpu_is_present() -> bool:
     """Whether this process is meant to see a GPU, even one that does not work."""
@@ -30,6 +26,14 @@ def gpu_is_present() -> bool:
         return False
     status = _start_driver()
     return status == SUCCESS or (status != NO_DEVICE and any(Path("/dev").glob("nvidia[0-9]*")))
+
+
+def ask_for_decoding_queues() -> None:
+    """Give nvJPEG's streams hardware queues of their own, if the driver has not yet started.
+
+    With CUDA's default of 8 they wait for the step. These add 0.7 s to a process's start and end.
+    """
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
 
 def start_driver_early() -> None:
