@@ -10,7 +10,7 @@ data:
     - flip: {alternate: true}
     - crop: {pad: 2}
     - color_jitter: {brightness: 0.07, contrast: 0.13, saturation: 0}
-  progressive_resize: [{size: 24, until: 0.42}]
+  progressive_resize: [{size: 24, until: 0.45}]
 loss: {name: cross_entropy, label_smoothing: 0.09}
 optimizer:
   name: muon
@@ -26,7 +26,7 @@ optimizer:
     - {match: head.weight, lr: 831.7, weight_decay: 1.924e-6, momentum: 0.825, orthogonalize: false}
 schedule: {name: linear}
 train:
-  steps: 330
+  steps: 310
   batch_size: 1536
   norm_group: batch
   # About the batch size, which gives FP16 gradients the size that they have in the records.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from distnet.core.tensor import tensor
+from distnet.core.storage import Storage
+from distnet.core.tensor import Tensor
+from distnet.graph.dtypes import as_dtype
 from distnet.training.experiment import Experiment
 
 
@@ -10,7 +12,9 @@ def calibrate(experiment: Experiment) -> None:
     """Show the first training samples to a model that asks for them and has loaded no weights."""
     section, hook = experiment.config.model, getattr(experiment.model, "calibrate", None)
     if hook and not (section and section.weights):
-        hook(tensor(experiment.data.first_inputs(experiment.readers)))
+        inputs = experiment.data.first_inputs(experiment.readers)
+        # Unlike `tensor`, this makes no copy.
+        hook(Tensor(Storage(inputs.shape, as_dtype(inputs.dtype), inputs).node()))
 
 
 def share_given_values(experiment: Experiment) -> None:
