@@ -15,7 +15,7 @@ from distnet.compiler.layout import Layout
 from distnet.compiler.target import Target
 from distnet.graph.collectives import Collective
 from distnet.graph.dtypes import DType
-from distnet.graph.movement import Broadcast, Movement
+from distnet.graph.movement import Broadcast, Movement, Transpose
 from distnet.graph.node import Node, ancestors
 from distnet.graph.pointwise import Cast, Map
 from distnet.graph.scalars import SCALARS
@@ -26,6 +26,7 @@ DEEPEST_EXPRESSION = 64
 MAX_COPIES = 64
 LARGEST_REGION = 256
 NEAR_COPY_INSTRUCTIONS = 2
+MAX_STRIDED_PASSES = 8
 
 # Smaller kernels that no library call needs can wait for the end, so joining them is not free.
 SMALLEST_URGENT_SWEEP = 2**15
@@ -149,9 +150,13 @@ class _Chooser:
             return patterns.behind_free_steps(node) is node
         if any(use.depth > DEEPEST_EXPRESSION for use in uses.values()):
             return True
+        evaluations = sum(use.evaluations for use in uses.values())
+        if isinstance(node.op, Transpose) and node.op.axes[-1] != len(node.shape) - 1:
+            # Such reads are not of neighbours, so a value that is read many times is turned once.
+            is_much = evaluations * node.dtype.itemsize > self._target.launch_cost
+            return is_much and evaluations > MAX_STRIDED_PASSES * node.size
         if isinstance(node.op, Movement) or patterns.is_widening(node):
             return False
-        evaluations = sum(use.evaluations for use in uses.values())
         if evaluations <= node.size and node.dtype.itemsize > 1:
             return False
         return self._storing_is_cheaper(node, uses)

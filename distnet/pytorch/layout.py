@@ -42,11 +42,16 @@ def restored(x: Tensor, order: Order) -> Tensor:
 
 
 def common_order(tensors: Sequence[Tensor]) -> Order:
-    """Choose a layout for several operands: that of the largest that is not a broadcast."""
+    """Choose a layout for several operands: that of the largest that is not a broadcast.
+
+    One that is repeated over the batch, as a table of attention biases is, sets no layout.
+    """
     axes = max(x.ndim for x in tensors)
     candidates = [x for x in tensors if not isinstance(x.node.op, Broadcast | Constant)]
     leader = max(candidates or tensors, key=lambda x: x.size)
-    return order_of(leader) if leader.ndim == axes else tuple(range(axes))
+    batch = max(x.shape[:1] for x in tensors if x.ndim == axes)
+    is_whole = leader.ndim == axes and leader.shape[:1] == batch
+    return order_of(leader) if is_whole else tuple(range(axes))
 
 
 def elementwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
