@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from distnet.graph.convolution import ConvolutionPass, Geometry, pass_by_way_of
+from distnet.graph.convolution import Geometry, pass_by_way_of
 from distnet.graph.movement import pad, reshape, transpose
 from distnet.graph.node import Node
 from distnet.graph.pointwise import cast
@@ -10,13 +10,8 @@ from distnet.graph.reduction import reduce
 from distnet.graph.windows import Unfold
 
 
-def direct_form(node: Node) -> Node | None:
-    """Rewrite a pass of a depthwise convolution without a matrix product, or give None."""
-    if not isinstance(node.op, ConvolutionPass):
-        return None
-    geometry = node.op.geometry
-    if not 1 < geometry.groups == geometry.input_shape[-1] == geometry.filter_shape[0]:
-        return None
+def direct_form(node: Node, geometry: Geometry) -> Node:
+    """Rewrite a pass of a depthwise convolution without a matrix product."""
     return pass_by_way_of(lambda x, filters: _forward(geometry, x, filters), node)
 
 

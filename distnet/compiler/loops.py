@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any
 
 from distnet.compiler.plan import Launch, Place, Plan
-from distnet.compiler.target import Call
+from distnet.compiler.target import Call, never_bound
 from distnet.graph.loop import Loop, stride
 from distnet.graph.node import Node, input_node
 
@@ -39,7 +39,7 @@ def loop_call(loop: Loop, plan_body: Planner) -> LoopCall:
     writes = {_Slot(n, True): node for n, node in enumerate(loop.body.applied_to(arguments))}
     body = plan_body(reads, writes)
     assert not body.zeroed_bytes, "a body takes its sums without atomics"
-    return LoopCall("loop", _never_bound, body.arena_bytes, loop=loop, body=body)
+    return LoopCall("loop", never_bound, body.arena_bytes, loop=loop, body=body)
 
 
 def with_loops_repeated(plan: Plan) -> Plan:
@@ -93,7 +93,3 @@ def _located(
         return Place(workspace.block, workspace.offset + place.block.offset + place.offset)
     outer = (results if slot.is_result else arguments)[slot.number]
     return Place(outer.block, outer.offset + place.offset)
-
-
-def _never_bound(addresses: Sequence[int]) -> NoReturn:
-    raise AssertionError("a loop is replaced by its steps before a back end sees it")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from distnet.graph.node import Node
 
@@ -35,6 +35,11 @@ class Call:
     """Whether the call leaves part of the device idle, so that others gain by running too."""
     product: Product | None = None
     """Set if the kernel that reads the node should compute this product itself."""
+
+
+def never_bound(addresses: Sequence[int]) -> NoReturn:
+    """The ``bind`` of a `Call` that only stands in a plan."""
+    raise AssertionError("this call is never started")
 
 
 class Target:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from distnet.graph.dtypes import DType
 from distnet.graph.generators import Iota
-from distnet.graph.matmul import Matmul
+from distnet.graph.matmul import Matmul, WideProduct
 from distnet.graph.movement import Concatenate, Slice, positions, reshape
 from distnet.graph.node import Gradients, Node, Op, Shape, ShapeError
 from distnet.graph.pointwise import apply, cast, where
@@ -182,8 +182,8 @@ def _mix(weights: Node, value: Node) -> Node:
 
 def _wide_product(x: Node, key: Node) -> Node:
     """``x @ key.T`` in at least FP32, since softmax turns an error of 1 into a factor of e."""
-    left, right = cast(_grouped(x, key), x.dtype.wide), cast(key, key.dtype.wide)
-    return reshape(Matmul(False, True)(left, right), (*x.shape[:3], key.shape[2]))
+    product = WideProduct(Matmul(False, True))(_grouped(x, key), key)
+    return reshape(product, (*x.shape[:3], key.shape[2]))
 
 
 def packed(parts: Sequence[Node]) -> Node:

@@ -68,6 +68,11 @@ class Geometry:
         """The number of spatial positions in a filter, such as 9 for 3×3."""
         return math.prod(self.filter_shape[1:-1])
 
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether each of several channels has one filter of its own."""
+        return 1 < self.groups == self.input_shape[-1] == self.filter_shape[0]
+
 
 @dataclass(frozen=True)
 class ConvolutionPass(Op):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from distnet.graph.dtypes import DType
@@ -90,20 +90,32 @@ class Affine(Op):
 
 
 @dataclass(frozen=True)
-class OuterSum(Op):
-    """``left.T @ right`` for two ``(groups, rows, columns)``: the sum of rows' outer products.
-    Unlike a `Matmul`'s, its result stays in at least FP32. Only the compiler makes it.
-    """
+class WideProduct(Op):
+    """A ``product`` whose result stays in at least FP32, as tensor cores can leave it."""
+
+    product: Matmul
 
     def infer(self, *inputs: Node) -> tuple[Shape, DType]:
-        left, right = inputs
-        return (left.shape[0], left.shape[2], right.shape[2]), left.dtype.wide
+        shape, dtype = self.product.infer(*inputs)
+        return shape, dtype.wide
 
     def flops(self, node: Node) -> int:
-        return 2 * node.size * node.inputs[0].shape[1]
+        return self.product.flops(node)
+
+    def gradient(self, node: Node, incoming: Node) -> Gradients:
+        widened = tuple(cast(x, node.dtype) for x in node.inputs)
+        parts = self.product.gradient(Node(self.product, widened, node.shape, node.dtype), incoming)
+        return [part and cast(part, node.inputs[0].dtype) for part in parts]
 
     def expand(self, *inputs: Node) -> Node:
-        return Matmul(transpose_left=True)(*(cast(x, x.dtype.wide) for x in inputs))
+        return self.product(*(cast(x, x.dtype.wide) for x in inputs))
+
+
+@dataclass(frozen=True)
+class OuterSum(WideProduct):
+    """``left.T @ right`` for two ``(groups, rows, columns)``: the sum of rows' outer products."""
+
+    product: Matmul = field(default=Matmul(transpose_left=True))
 
     def in_parts(self, node: Node, parts: int) -> Node:
         """Rewrite the sum as split-K: each group's rows in ``parts`` that are added last."""

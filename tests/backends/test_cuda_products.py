@@ -127,11 +127,21 @@ def test_the_workspace_follows_the_settings(settings, has_workspace):
     assert any(launch.call.workspace for launch in plan.launches if launch.call) == has_workspace
 
 
-def test_a_depthwise_convolution_stores_no_patches():
-    shapes = [(16, 28, 28, 64), (64, 3, 3, 1)]
+@pytest.mark.parametrize(("axes", "calls"), [(2, ["depthwise"] * 3), (3, [])])
+def test_a_depthwise_convolution_stores_no_patches(axes, calls):
+    shapes = [(64, *[28] * axes, 64), (64, *[3] * axes, 1)]
     plan = planned(lambda x, w: F.conv(x, w, padding=1, groups=64), shapes, "fp16", Settings())
-    assert calls_of(plan) == []
-    assert plan.arena_bytes < 3 * 2 * math.prod(shapes[0])
+    assert calls_of(plan) == calls
+    assert plan.arena_bytes < 4 * 2 * math.prod(shapes[0])
+    binaries = [launch.call.bind.args[0].result() for launch in plan.launches if launch.call]
+    assert all(binary.startswith(b"\x7fELF") for binary in binaries)
+
+
+def test_unfused_attention_multiplies_half_precision_into_fp32_scores():
+    shapes = [(4, 2, 64, 32)] * 3 + [(1, 2, 64, 64)]
+    plan = planned(F.attention, shapes, "bf16", Settings(blas="on"))
+    queries, scores = 2 * math.prod(shapes[0]), 4 * 4 * 2 * 64 * 64
+    assert next(x.moved_bytes for x in plan.launches if x.call) == 2 * queries + scores
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import NamedTuple
 
 from distnet.backends.cuda.gpu import Gpu
 from distnet.backends.cuda.grids import THREADS
 from distnet.backends.cuda.launching import launch_kernel
-from distnet.backends.cuda.nvrtc import FOLDER, compile_source, prelude
+from distnet.backends.cuda.nvrtc import FOLDER, loaded_function, prelude, start_compiling
 from distnet.backends.templates import render
 from distnet.compiler.gathering import Lengths, Problem, problem_of
 from distnet.compiler.target import Call, Runner
@@ -24,8 +23,6 @@ BLOCKS_PER_MULTIPROCESSOR = 2
 MIN_STEPS = 8
 # Below this many elements, 32 bits also hold the offsets of a tile that hangs over an edge.
 MAX_WITH_SHORT_INDICES = 2**28
-
-_COMPILERS = ThreadPoolExecutor(os.cpu_count(), "distnet-nvrtc")
 
 
 class Tiles(NamedTuple):
@@ -51,7 +48,7 @@ def gathered_call(node: Node, gpu: Gpu, workspace: int) -> Call:
     """Build the call for a `Matmul` or `ConvolutionPass`. Its kernel compiles in the background."""
     problem = problem_of(node)
     tiles = _tiles(problem, gpu, workspace)
-    compiling = _start_compiling(_source(problem, tiles), gpu.capability)
+    compiling = start_compiling(_source(problem, tiles), gpu.capability)
     parts_bytes = tiles.parts * _part_bytes(problem) if tiles.parts > 1 else 0
     return Call("gathered", functools.partial(_bind, compiling, problem, tiles), parts_bytes)
 
@@ -61,7 +58,8 @@ def _bind(
 ) -> Runner:
     from cupy.cuda import driver
 
-    multiply, add_parts = _functions(compiling)
+    multiply = loaded_function(compiling.result(), "multiply")
+    add_parts = loaded_function(compiling.result(), "add_parts")
     shared_bytes = 2 * tiles.stages * (tiles.rows + tiles.columns) * tiles.step
     most_shared = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     driver.funcSetAttribute(multiply, most_shared, shared_bytes)
@@ -94,21 +92,6 @@ def _source(problem: Problem, tiles: Tiles) -> str:
     if tiles.on_tensor_cores:
         headers.append((FOLDER / "tensor_cores.cu").read_text("utf-8"))
     return "\n".join([*headers, render(FOLDER / "gathered.cu", **values)])
-
-
-@functools.cache
-def _start_compiling(source: str, capability: int) -> Future[bytes]:
-    return _COMPILERS.submit(compile_source, source, capability)
-
-
-@functools.cache
-def _functions(compiling: Future[bytes]) -> tuple[int, int]:
-    from cupy.cuda import driver
-
-    module = driver.moduleLoadData(compiling.result())
-    return driver.moduleGetFunction(module, "multiply"), driver.moduleGetFunction(
-        module, "add_parts"
-    )
 
 
 def _tiles(problem: Problem, gpu: Gpu, workspace: int) -> Tiles:

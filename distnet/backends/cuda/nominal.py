@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NoReturn
 
 from distnet.backends.cuda import cublas_lt, cudnn_graphs
 from distnet.backends.cuda.attention_passes import FusedPass
 from distnet.backends.cuda.convolutions import SMALL_MS, SPARE_WORKSPACE, Choice, Convolutions
 from distnet.backends.cuda.cublas import LARGEST_WORKSPACE
+from distnet.backends.cuda.depthwise import DepthwisePass
 from distnet.backends.cuda.gpu import HOPPER, Gpu
 from distnet.backends.cuda.target import CudaTarget
 from distnet.backends.device import Settings
-from distnet.compiler.target import Call
+from distnet.compiler.target import Call, never_bound
 from distnet.graph.convolution import ConvolutionPass
 from distnet.graph.fourier import Fourier
 from distnet.graph.node import Node
@@ -29,9 +28,11 @@ class NominalTarget(CudaTarget):
 
     def claim(self, node: Node) -> Call | None:
         if isinstance(node.op, FusedPass):
-            return Call("cuDNN attention", _never_bound, self._attention_workspace(node.op))
+            return Call("cuDNN attention", never_bound, self._attention_workspace(node.op))
+        if isinstance(node.op, DepthwisePass):
+            return Call("depthwise", never_bound)
         if isinstance(node.op, Fourier):
-            return Call("cuFFT", _never_bound, node.nbytes)
+            return Call("cuFFT", never_bound, node.nbytes)
         return super().claim(node)
 
     def _attention_workspace(self, fused: FusedPass) -> int:
@@ -43,7 +44,7 @@ class NominalTarget(CudaTarget):
         return True
 
     def _convolution(self, node: Node, op: ConvolutionPass) -> Call:
-        return Call("cuDNN", _never_bound, SPARE_WORKSPACE)
+        return Call("cuDNN", never_bound, SPARE_WORKSPACE)
 
 
 class _Convolutions(Convolutions):
@@ -59,8 +60,4 @@ class _Products(cublas_lt.LargeProducts):
         """There is no library to open."""
 
     def call(self, problem: cublas_lt.Problem) -> Call:
-        return Call("cuBLASLt", _never_bound, LARGEST_WORKSPACE)
-
-
-def _never_bound(addresses: Sequence[int]) -> NoReturn:
-    raise AssertionError("a plan for a GPU that is not here is never loaded")
+        return Call("cuBLASLt", never_bound, LARGEST_WORKSPACE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ MIN_VERSION_FOR_MINIMAL = (12, 4)
 # parallel.
 BODIES_PER_UNIT = 4
 
+_COMPILERS = ThreadPoolExecutor(os.cpu_count(), "distnet-nvrtc")
 
 TEMPLATES = {KernelCode: "kernel.cu", RowCode: "row_kernel.cu"}
 
@@ -53,8 +54,7 @@ def compile_entries(entries: Sequence[Entry], capability: int) -> list[Unit]:
         if not groups or sum(len(member.bodies) for member in groups[-1]) >= BODIES_PER_UNIT:
             groups.append([])
         groups[-1].append(entry)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(functools.partial(_unit, capability=capability), groups))
+    return list(_COMPILERS.map(functools.partial(_unit, capability=capability), groups))
 
 
 def compile_source(text: str, capability: int) -> bytes:
@@ -65,12 +65,30 @@ def compile_source(text: str, capability: int) -> bytes:
 
 
 @functools.cache
+def start_compiling(text: str, capability: int) -> Future[bytes]:
+    """Run `compile_source` in the background."""
+    return _COMPILERS.submit(compile_source, text, capability)
+
+
+def loaded_function(binary: bytes, name: str) -> int:
+    """The kernel ``name`` of a compiled module, which stays loaded for good."""
+    from cupy.cuda import driver
+
+    return driver.moduleGetFunction(_module(binary), name)
+
+
+@functools.cache
 def written_function(file: str, name: str, capability: int) -> int:
     """Compile and load the kernel ``name`` from a .cu ``file`` in this folder, with the prelude."""
     source = f"{prelude()}\n{(FOLDER / file).read_text('utf-8')}"
+    return loaded_function(compile_source(source, capability), name)
+
+
+@functools.cache
+def _module(binary: bytes) -> int:
     from cupy.cuda import driver
 
-    return driver.moduleGetFunction(driver.moduleLoadData(compile_source(source, capability)), name)
+    return driver.moduleLoadData(binary)
 
 
 def _unit(entries: Sequence[Entry], capability: int) -> Unit:

@@ -13,6 +13,7 @@ from distnet.backends.cuda.attention_passes import FusedPass
 from distnet.backends.cuda.convolutions import Choice, Convolutions
 from distnet.backends.cuda.cublas_lt import LargeProducts
 from distnet.backends.cuda.cudnn_graphs import Problem
+from distnet.backends.cuda.depthwise import DepthwisePass, depthwise_form
 from distnet.backends.cuda.fp8 import Fp8Product, Quantize, in_fp8
 from distnet.backends.cuda.gathered import gathered_call
 from distnet.backends.cuda.gpu import Gpu
@@ -28,7 +29,7 @@ from distnet.graph.convolution import ConvolutionPass, InputGradient
 from distnet.graph.dtypes import DType
 from distnet.graph.fourier import Fourier
 from distnet.graph.indexing import ScatterAdd
-from distnet.graph.matmul import Affine, Matmul, OuterSum
+from distnet.graph.matmul import Affine, Matmul, OuterSum, WideProduct
 from distnet.graph.movement import Pad, Slice
 from distnet.graph.node import Node
 from distnet.graph.reduction import Reduce
@@ -48,6 +49,10 @@ MIN_LARGE_FLOPS = 2**28
 MAX_CUDNN_AXES = 3
 # A pixel-packed convolution has to be this much faster, to pay for rearranging the filters.
 WORTH_PACKING = 0.93
+# No convolution is faster than this, so a form that has too much work need not be timed.
+MAX_FLOPS_PER_MS = 8e11
+# cuDNN's depthwise kernels are as fast as a copy up to this many taps, and far slower beyond.
+MAX_CUDNN_DEPTHWISE_TAPS = 9
 # The largest inner dimension (K) of a product that is fused into its reader. Beyond it, the
 # libraries' faster products are worth an extra pass over the result.
 DEEPEST_FUSED = 256
@@ -154,24 +159,41 @@ class CudaTarget(Target):
         algorithm = self._algorithm(node)
         if algorithm == "expanded":
             return None
-        if op.geometry.groups > 1:
-            return None if algorithm == "cudnn" else self._grouped_form(node, op, algorithm)
+        if op.geometry.is_depthwise:
+            return None if algorithm == "cudnn" else self._depthwise_form(node, op, algorithm)
         if not node.dtype.is_half:
             return None
+        if op.geometry.groups > 1:
+            return self._grouped_form(node, op, algorithm)
         if compact := widening.without_gaps(node):
             return compact
+        is_left_to_us = algorithm not in ALGORITHMS
+        if is_left_to_us and (product := widening.as_patch_product(node, op.geometry)):
+            return product
         forms = [widening.padded_form(op.geometry)]
         if algorithm in TIMED and not self._settings.deterministic:
             forms += widening.packed_forms(op.geometry)
-        return min(forms, key=functools.partial(self._cost, op, node.dtype, algorithm)).compute(
-            node
-        )
+        fastest = min(forms, key=functools.partial(self._cost, op, node.dtype, algorithm))
+        return fastest.compute(node)
 
-    def _grouped_form(self, node: Node, op: ConvolutionPass, algorithm: str) -> Node | None:
+    def _depthwise_form(self, node: Node, op: ConvolutionPass, algorithm: str) -> Node | None:
         # cuDNN has no depthwise kernel for this, and its general one takes five times as long.
         has_gaps = isinstance(op, InputGradient) and max(op.geometry.stride) > 1
-        is_ours = has_gaps or not self._cudnn(Problem(op, node.dtype), algorithm)
-        return direct_form(node) if is_ours else None
+        is_large = op.geometry.taps > MAX_CUDNN_DEPTHWISE_TAPS
+        own = depthwise_form(node, op, self._gpu)
+        if has_gaps or (own and is_large) or not self._cudnn(Problem(op, node.dtype), algorithm):
+            return own or direct_form(node, op.geometry)
+        return None
+
+    def _grouped_form(self, node: Node, op: ConvolutionPass, algorithm: str) -> Node | None:
+        """The convolution as one group, if that is faster in spite of all its zeros."""
+        grouped = self._cudnn(Problem(op, node.dtype), algorithm)
+        to_beat = grouped.milliseconds * WORTH_PACKING if grouped else 0
+        if op.flops(node) * op.geometry.groups >= to_beat * MAX_FLOPS_PER_MS:
+            return None
+        form = widening.padded_form(op.geometry)
+        whole = self._cudnn(Problem(type(op)(form.geometry), node.dtype), algorithm)
+        return form.compute(node) if whole and whole.milliseconds < to_beat else None
 
     def claim(self, node: Node) -> Call | None:
         op = node.op
@@ -179,14 +201,14 @@ class CudaTarget(Target):
             return Call(f"NCCL {op.kind}", functools.partial(_bind_collective, node, op))
         if isinstance(op, FusedPass):
             return op.call()
-        if isinstance(op, Quantize):
+        if isinstance(op, Quantize | DepthwisePass):
             return op.call(node, self._gpu)
         if isinstance(op, Fp8Product) and self._products:
             return op.call(self._products)
         if isinstance(op, Affine):
             return self._large_product(node, op.product)
-        if isinstance(op, OuterSum):
-            return cublas.product(node, Matmul(transpose_left=True), self._settings)
+        if isinstance(op, WideProduct) and self._is_for_tensor_cores(node):
+            return cublas.product(node, op.product, self._settings)
         if isinstance(op, Fourier):
             return cufft.transform(node, op, self._settings.workspace)
         if isinstance(op, ScatterAdd) and self._scatters(node, op):
@@ -251,6 +273,12 @@ class CudaTarget(Target):
         if self._has_cublas():
             return cublas.product(node, op, self._settings)
         return gathered_call(node, self._gpu, self._settings.workspace)
+
+    def _is_for_tensor_cores(self, node: Node) -> bool:
+        """Whether cuBLAS takes a `WideProduct` as it is, without widening its operands first."""
+        is_worthwhile = node.inputs[0].dtype.is_half and node.op.flops(node) >= MIN_LIBRARY_FLOPS
+        is_known = self._gpu.is_ampere_or_later or node.inputs[0].dtype is DType.float16
+        return is_worthwhile and is_known and self._has_cublas()
 
     def _is_large_product(self, node: Node) -> bool:
         sides = [side for operand in node.inputs for side in operand.shape]

@@ -1,17 +1,22 @@
 """Rewrites convolutions with few channels, which would leave tensor cores mostly idle.
 
 Channels can be padded with zeros. And several neighbouring pixels can be seen as one pixel with
-all of their channels: that moves no data, and needs only the filters to be rearranged.
+all of their channels: that moves no data, and needs only the filters to be rearranged. Narrow
+groups can be seen as one group, whose filters are zero on the other groups' channels.
 """
 
 from __future__ import annotations
 
+import itertools
+import operator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from distnet.graph.convolution import Convolution, Geometry, InputGradient, pass_by_way_of
-from distnet.graph.movement import Pad, Slice, reshape, transpose
+from distnet.graph.matmul import Matmul
+from distnet.graph.movement import Pad, Slice, positions, reshape, transpose
 from distnet.graph.node import Node
+from distnet.graph.pointwise import apply, where
 from distnet.graph.windows import Fold, Unfold, Window
 
 # Tensor cores take channels in runs of 8, and are busy with 64.
@@ -19,6 +24,8 @@ CHANNEL_RUN = 8
 ENOUGH_CHANNELS = 64
 MIN_PACKED_CHANNELS = 16
 MAX_PACKED_FILTERS = 512
+# The stride of a smaller patch fits a packed form.
+MIN_PATCH_PIXELS = 49
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,8 @@ class Widened(Geometry):
 class Form(NamedTuple):
     """An equivalent of the convolution ``original``, padded to ``channels`` and ``filters``.
 
-    It packs ``pixels`` neighbouring output pixels into one. With 0, nothing is packed, even where
-    the stride is more than 1.
+    It has one group, and packs ``pixels`` neighbouring output pixels into one. With 0, nothing is
+    packed, even where the stride is more than 1.
     """
 
     original: Geometry
@@ -68,6 +75,8 @@ class Form(NamedTuple):
 
     def _forward(self, x: Node, filters: Node) -> Node:
         geometry, last = self.geometry, len(x.shape) - 1
+        if self.original.groups > 1:
+            filters = _block_diagonal(filters, self.original.groups)
         x, filters = (Pad(last, 0, self.channels - x.shape[-1])(each) for each in (x, filters))
         filters = Pad(0, 0, self.filters - filters.shape[0])(filters)
         if self.pixels:
@@ -87,6 +96,38 @@ class Form(NamedTuple):
         copies = Unfold(Window((span,), (stride,), (1,)))(rows)
         copies = Slice(1, range(self.pixels)[::-1])(copies)
         return reshape(transpose(copies, (1, 0, 2, 3)), geometry.filter_shape)
+
+
+def _block_diagonal(filters: Node, groups: int) -> Node:
+    """Spread the filters of ``groups`` over all channels, with zeros outside their own group's."""
+    *leading, channels = filters.shape
+    blocks = reshape(filters, (groups, filters.size // (groups * channels), 1, channels))
+    pairs = groups, 1, groups, 1
+    is_own = apply("equal", positions(pairs, 0), positions(pairs, 2))
+    return reshape(where(is_own, blocks, 0), (*leading, groups * channels))
+
+
+def as_patch_product(node: Node, geometry: Geometry) -> Node | None:
+    """Rewrite a pass of a patch embedding, as in a vision transformer, as a matrix product.
+
+    That is a convolution of few channels whose windows tile the input. Returns None for any other.
+    """
+    batch, *lengths, channels = geometry.input_shape
+    counts, size = geometry.output_shape[1:-1], geometry.window.size
+    is_tiled = size == geometry.stride and lengths == [*map(operator.mul, counts, size)]
+    is_plain = not any(map(any, geometry.padding)) and max(geometry.dilation) == 1
+    if not (is_tiled and is_plain and channels < CHANNEL_RUN and geometry.taps >= MIN_PATCH_PIXELS):
+        return None
+
+    def forward(x: Node, filters: Node) -> Node:
+        cut = reshape(x, (batch, *itertools.chain(*zip(counts, size, strict=True)), channels))
+        last = len(cut.shape) - 1
+        patches = transpose(cut, (0, *range(1, last, 2), *range(2, last, 2), last))
+        depth = geometry.taps * channels
+        matrices = (reshape(each, (each.size // depth, depth)) for each in (patches, filters))
+        return reshape(Matmul(transpose_right=True)(*matrices), geometry.output_shape)
+
+    return pass_by_way_of(forward, node)
 
 
 def without_gaps(node: Node) -> Node | None:
