@@ -259,8 +259,33 @@ def pvt_v2():
     return kind(mlp_ratios=(2, 2), num_classes=7, **sizes)
 
 
+def swin_v2():
+    family = library("torchvision").models.swin_transformer
+    parts = {"block": family.SwinTransformerBlockV2, "downsample_layer": family.PatchMergingV2}
+    sizes = [4, 4], 16, [2, 2], [2, 4], [4, 4]
+    return family.SwinTransformer(*sizes, stochastic_depth_prob=0, num_classes=7, **parts)
+
+
+def mnasnet():
+    module = library("torchvision").models.MNASNet(0.25)
+    module.layers, module.classifier = module.layers[:10], nn.Linear(16, 7)
+    return module
+
+
+def resnest():
+    family = library("timm").models
+    block = family.resnest.ResNestBottleneck
+    options = {"stem_type": "deep", "stem_width": 8, "avg_down": True, "channels": (8, 8, 16, 16)}
+    split = {"radix": 2, "avd": True}
+    return family.resnet.ResNet(block, (1, 1, 1, 1), num_classes=7, block_args=split, **options)
+
+
+def series(count):
+    return (), {"past_values": torch.randn(count, 32, 3), "future_values": torch.randn(count, 8, 3)}
+
+
+SPECIAL_TOKENS = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
 DECODER = {"num_key_value_heads": 2, "head_dim": 8, **TEXT}
-# These were chosen once the thirty passed. The tenth, Mixtral, is refused for its experts.
 FURTHER = {
     "maxvit": (maxvit, images(32)),
     "r2plus1d": (r2plus1d, lambda count: ((torch.randn(count, 3, 4, 32, 32),), {})),
@@ -285,6 +310,26 @@ FURTHER = {
             **{"num_conv_pos_embeddings": 8, "mask_time_prob": 0.0, **ENCODER},
         ),
         lambda count: ((torch.randn(count, 200),), {}),
+    ),
+    "swin_v2": (swin_v2, images(32)),
+    "mnasnet": (mnasnet, images(32)),
+    "eva02": (timm("eva02_tiny_patch14_224", num_heads=4, **SMALL_VIT), images(32)),
+    "mobilevit": (timm("mobilevit_xxs"), images(64)),
+    "resnest": (resnest, images(64)),
+    "qwen3": (transformers("Qwen3ForCausalLM", **DECODER), text),
+    "modernbert": (
+        transformers("ModernBertForMaskedLM", local_attention=4, **SPECIAL_TOKENS, **TEXT),
+        text,
+    ),
+    "gpt_neox": (transformers("GPTNeoXForCausalLM", **TEXT), text),
+    "siglip": (transformers("SiglipModel", text_config=TEXT, vision_config=VISION), captions),
+    "patchtst": (
+        transformers(
+            "PatchTSTForPrediction",
+            **{"num_input_channels": 3, "context_length": 32, "prediction_length": 8},
+            **{"patch_length": 8, "patch_stride": 4, "d_model": 16, "ffn_dim": 24},
+        ),
+        series,
     ),
 }
 ARCHITECTURES = THIRTY | FURTHER
