@@ -52,6 +52,16 @@ def time_ours(name: str, side: str, arguments: argparse.Namespace) -> Figures:
     return figures
 
 
+def time_graphs(peer: PeerProcess) -> dict[str, float]:
+    """Time the modes with a CUDA graph. They come last, since a failed capture spoils a process."""
+    times = {}
+    for kind in filter(peer.has_prepared, ["compiled", "eager"]):
+        peer.start_preparing(mode := f"{kind}+graph")
+        peer.finish_preparing(mode)
+        times |= peer.time(mode)
+    return times
+
+
 def time_theirs(names: Sequence[str], arguments: argparse.Namespace) -> dict[str, Figures]:
     """The best time of each module that PyTorch has trained, and the first compiled step's."""
     found = {}
@@ -59,9 +69,11 @@ def time_theirs(names: Sequence[str], arguments: argparse.Namespace) -> dict[str
         caches = Path(cleanup.enter_context(TemporaryDirectory()))
         cleanup.enter_context(mock.patch.dict(os.environ, environment(caches)))
         peers = [PeerProcess(x, command_for(x, "pytorch", arguments), cleanup) for x in names]
-        prepare_peers(peers, graphs=arguments.device == "cuda", compiled=not arguments.eager_only)
+        prepare_peers(peers, graphs=False, compiled=not arguments.eager_only)
         for peer in peers:
             times = peer.time()
+            if arguments.device == "cuda":
+                times |= time_graphs(peer)
             say(f"{peer.name}: PyTorch " + ", ".join(f"{x} {ms:.2f} ms" for x, ms in times.items()))
             wanted = "eager" if arguments.eager_only else "compiled"
             if wanted in times:

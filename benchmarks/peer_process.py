@@ -45,10 +45,10 @@ class PeerProcess:
     def first_step_seconds(self, mode: str) -> float:
         return self._prepared[mode]["first_step_s"]
 
-    def time(self) -> dict[str, float]:
-        """Time each prepared mode once more, and give its milliseconds a step."""
+    def time(self, *modes: str) -> dict[str, float]:
+        """Time the prepared ``modes`` once more, by default all, and give milliseconds a step."""
         latest = {}
-        for mode in list(self._prepared):
+        for mode in filter(self.has_prepared, modes or list(self._prepared)):
             self._ask(f"time {mode}")
             if answer := self._answer(mode):
                 latest[mode] = answer["step_ms"]
