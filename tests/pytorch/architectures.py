@@ -326,8 +326,13 @@ FURTHER = {
     "patchtst": (
         transformers(
             "PatchTSTForPrediction",
-            **{"num_input_channels": 3, "context_length": 32, "prediction_length": 8},
-            **{"patch_length": 8, "patch_stride": 4, "d_model": 16, "ffn_dim": 24},
+            num_input_channels=3,
+            context_length=32,
+            prediction_length=8,
+            patch_length=8,
+            patch_stride=4,
+            d_model=16,
+            ffn_dim=24,
         ),
         series,
     ),

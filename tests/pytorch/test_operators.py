@@ -39,7 +39,7 @@ def other_names(x):
     yield aten._unsafe_view(x, [-1, 5]), aten._to_copy(x, dtype=torch.int32), x.to("cpu")
     yield x.tensor_split(3, 3), x.tensor_split([1, 3], 2), aten.split.sizes(x, [1, 3], 1)
     yield tuple(torch.arange(0.1, -7.9, -4.0, dtype=kind) for kind in (torch.int64, torch.int32))
-    yield aten.meshgrid([x[0, 0, 0], x[1, 0, 0, :2]]), functional.one_hot(x[0, 0, :, :4].argmax(1), 4)
+    yield aten.meshgrid([x[0, 0, 0], x[1, 0, 0, :2]]), functional.one_hot(x[0, 0].argmax(1), 6)
     yield x.narrow(2, -3, 2), x.new_empty(2).fill_(3), torch.empty_like(x).copy_(x[:1])
     yield torch.empty(3).fill_(x.sum()), torch.empty_strided([2], [1]).zero_()
 
