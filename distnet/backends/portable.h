@@ -11,11 +11,15 @@
 #define dn_sum(a, b) ((a) + (b))
 #define dn_relu(x) ((x) < 0 ? 0 : (x))
 
-// GELU's tanh form is x times the sigmoid of a cubic. The prelude defines RECIPROCAL and GATE_EXP,
-// and CONSTANT, which gives a number the type of x.
+// The prelude defines RECIPROCAL and GATE_EXP, and CONSTANT, which gives a number the type of x.
+#define dn_sigmoid(x) RECIPROCAL(1 + GATE_EXP(-(x)))
+#define dn_silu(x) ((x) * dn_sigmoid(x))
+#define dn_silu_slope(x) (dn_sigmoid(x) * (1 + (x) * (1 - dn_sigmoid(x))))
+
+// GELU's tanh form is x times the sigmoid of a cubic.
 #define GATE_LINEAR(x) CONSTANT(x, 1.5957691216057308)
 #define GATE_CUBIC(x) CONSTANT(x, 0.07135481627260025)
-#define GATE(x) RECIPROCAL(1 + GATE_EXP(-(x) * (GATE_LINEAR(x) + GATE_CUBIC(x) * (x) * (x))))
+#define GATE(x) dn_sigmoid((x) * (GATE_LINEAR(x) + GATE_CUBIC(x) * (x) * (x)))
 #define dn_gelu_tanh(x) ((x) * GATE(x))
 #define dn_gelu_tanh_slope(x) \
     (GATE(x) * (1 + (x) * (1 - GATE(x)) * (GATE_LINEAR(x) + 3 * GATE_CUBIC(x) * (x) * (x))))

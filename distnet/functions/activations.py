@@ -64,8 +64,7 @@ def selu(x: Tensor, scale: float = 1.0507009873554805, alpha: float = 1.67326324
 
 def silu(x: Tensor) -> Tensor:
     """``x * sigmoid(x)``."""
-    wide = widened(x)
-    return narrowed(wide * sigmoid(wide), x)
+    return narrowed(apply("silu", widened(x)), x)
 
 
 def swish(x: Tensor) -> Tensor:
@@ -96,10 +95,8 @@ def tanh(x: Tensor) -> Tensor:
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    """``1 / (1 + exp(-x))``, computed so that it never overflows."""
-    wide = widened(x)
-    decay = exp(where(wide > 0, -wide, wide))
-    return narrowed(where(wide > 0, 1, decay) / (1 + decay), x)
+    """``1 / (1 + exp(-x))``. It and its gradient are finite however large ``x`` is."""
+    return narrowed(apply("sigmoid", widened(x)), x)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:

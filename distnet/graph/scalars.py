@@ -69,8 +69,26 @@ def _gelu_curvature(x: Node) -> Node:
     return (2 - x * x) * _call("exp", -0.5 * x * x) / math.sqrt(2 * math.pi)
 
 
+def _sigmoid(x: Array) -> Array:
+    decay = np.exp(-abs(x))
+    return np.where(x > 0, 1, decay) / (1 + decay)
+
+
+def _sigmoid_slope(x: Node) -> Node:
+    """``y * (1 - y)``, in a form that keeps its digits where ``y`` is nearly 1."""
+    return _call("sigmoid", x) * _call("sigmoid", -x)
+
+
+def _silu_slope(x: Array) -> Array:
+    return _sigmoid(x) * (1 + x * _sigmoid(-x))
+
+
+def _silu_curvature(x: Node) -> Node:
+    return _sigmoid_slope(x) * (2 - x * _call("tanh", 0.5 * x))
+
+
 def _gate(x: Array) -> Array:
-    return 1 / (1 + np.exp(np.minimum(-x * (GATE_LINEAR + GATE_CUBIC * x * x), 88)))
+    return _sigmoid(x * (GATE_LINEAR + GATE_CUBIC * x * x))
 
 
 def _gelu_tanh_slope(x: Array) -> Array:
@@ -212,6 +230,11 @@ SCALARS: dict[str, Scalar] = {
     "log2": _analytic("log2", np.log2, lambda x, y: 1 / (x * math.log(2)), cost=20),
     "erf": _analytic("erf", _erf, lambda x, y: _call("exp", -x * x) * ERF_SLOPE, cost=25),
     "rint": Scalar(np.rint, "dn_rint({0})", domain=Domain.FLOATS, exact=True),
+    "sigmoid": _analytic("sigmoid", _sigmoid, lambda x, y: _sigmoid_slope(x), cost=14),
+    "silu": _analytic(
+        "silu", lambda x: x * _sigmoid(x), lambda x, y: _call("silu_slope", x), cost=15
+    ),
+    "silu_slope": _analytic("silu_slope", _silu_slope, lambda x, y: _silu_curvature(x), cost=18),
     "gelu": _analytic(
         "gelu", lambda x: x * _normal_cdf(x), lambda x, y: _call("gelu_slope", x), cost=20
     ),

@@ -8,15 +8,14 @@ from distnet.graph.reduction import Reduce
 
 def final_activation(outputs: Node) -> str | None:
     """Return ``softmax`` or ``sigmoid`` if ``outputs`` are the result of one, or else None."""
-    quotient = _source(outputs)
-    if quotient.op != Map("divide"):
+    last = _source(outputs)
+    if last.op == Map("sigmoid"):
+        return "sigmoid"
+    if last.op != Map("divide"):
         return None
-    numerator, denominator = map(_source, quotient.inputs)
+    numerator, denominator = map(_source, last.inputs)
     if numerator.op == Map("exp") and isinstance(denominator.op, Reduce):
         return "softmax" if _source(denominator.inputs[0]) is numerator else None
-    if denominator.op == Map("add") and numerator.op == Map("where"):
-        decay = numerator.inputs[-1]
-        return "sigmoid" if decay.op == Map("exp") and decay in denominator.inputs else None
     return None
 
 

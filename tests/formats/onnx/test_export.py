@@ -105,6 +105,7 @@ def test_every_scalar_function_of_a_forward_pass_has_a_form():
         "hash",
         "gelu_slope",
         "gelu_tanh_slope",
+        "silu_slope",
     }
 
 

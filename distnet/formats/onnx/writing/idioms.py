@@ -42,7 +42,6 @@ NORM_ROWS = {
     "LayerNormalization": ("scale", "bias"),
 }
 IDIOMS = [
-    Idiom("Sigmoid", F.sigmoid),
     Idiom("Softplus", F.softplus),
     Idiom("LeakyRelu", lambda x: F.leaky_relu(x, ALPHA)),
     Idiom("Clip", ReLU6(), settings=(("min", 0), ("max", 6))),

@@ -15,7 +15,7 @@ from distnet.graph.pointwise import Cast, Map, apply, where
 from distnet.graph.scalars import GATE_LINEAR
 
 SAME_NAME = "abs acos acosh add asin asinh atan atanh cos cosh equal erf exp floor less log relu"
-SAME_NAME += " sin sinh sqrt tan tanh where"
+SAME_NAME += " sigmoid sin sinh sqrt tan tanh where"
 OPERATORS = {name: name.capitalize() for name in SAME_NAME.split()} | {
     "copy": "Identity",
     "divide": "Div",
@@ -52,6 +52,7 @@ FORMULAS: dict[str, Callable[..., Node]] = {
     "multiply_add": lambda a, b, c: a * b + c,
     "not_equal": lambda a, b: ~apply("equal", a, b),
     "rsqrt": lambda x: 1 / apply("sqrt", x),
+    "silu": lambda x: x * apply("sigmoid", x),
 }
 
 
