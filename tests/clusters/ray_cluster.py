@@ -1,6 +1,7 @@
 """A real Ray in a sandbox, whose nodes can come and go. Its GPUs are only counted."""
 
 import re
+import secrets
 import signal
 import subprocess
 import sys
@@ -34,7 +35,8 @@ def ray_sandbox():
         cache = sandbox.env.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         sandbox.env |= OFFLINE | {"HOME": name, "RAY_TMPDIR": name, "XDG_CACHE_HOME": cache}
         sandbox.env["RAY_AUTH_MODE"] = "token"
-        sandbox.run("ray", "get-auth-token", "--generate")
+        (sandbox.folder / ".ray").mkdir()
+        (sandbox.folder / ".ray/auth_token").write_text(secrets.token_hex(32))
         yield sandbox
 
 

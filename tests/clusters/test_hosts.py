@@ -65,16 +65,13 @@ def test_two_hosts_give_the_weights_of_one_process(mpirun, tmp_path, assert_as_a
 
 
 @pytest.mark.parametrize("link", ["link0", "link1"])
-def test_the_doctor_sees_each_ranks_host_and_the_chosen_interface(mpirun, link):
-    output = mpirun("doctor", "--device=cpu", "--json", DISTNET_INTERFACE=link)
+def test_the_doctor_sees_each_ranks_host_and_threads_and_the_chosen_interface(mpirun, link):
+    output = mpirun("doctor", "--device=cpu", "--json", DISTNET_INTERFACE=link, OMP_NUM_THREADS="7")
     report, _ = json.JSONDecoder().raw_decode(output[output.index("{") :])
     places = [(rank["host"], rank["local_rank"]) for rank in report["ranks"]]
     assert places == [("near", 0), ("near", 1), ("far", 0)]
+    assert all("CPU, 7 threads" in rank["device"] for rank in report["ranks"])
     assert [way for way in report["links"][0]["transport"] if "link" in way] == [f"TCP over {link}"]
-
-
-def test_the_far_host_gets_the_number_of_threads(mpirun):
-    assert mpirun("doctor", "--device=cpu", OMP_NUM_THREADS="7").count("CPU, 7 threads") == 3
 
 
 def test_a_file_without_hosts_is_refused(mpirun, tmp_path):

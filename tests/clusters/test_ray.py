@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.clusters.conftest import ENDLESS, TWENTY_STEPS, newest_step, undisturbed
+from tests.clusters.conftest import ENDLESS, TWENTY_STEPS, model_file, newest_step, undisturbed
 from tests.clusters.ray_cluster import RayCluster, ray_sandbox
 from tests.clusters.sandbox import wait_until
 
@@ -92,7 +92,7 @@ def test_a_run_survives_a_lost_and_a_drained_node_and_ends_with_the_same_bits(cl
     assert job.wait(120) == 75, log.read_text()
     steps = newest_step(run) + 5
     sandbox.run(*command, f"train.steps={steps}")
-    assert (run / "model.safetensors").read_bytes() == undisturbed(steps, tmp_path / "alone")
+    assert model_file(run) == undisturbed(steps, tmp_path / "alone")
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     assert [line["step"] for line in lines if "loss" in line] == [*range(10, steps, 10), steps]
 
@@ -100,6 +100,9 @@ def test_a_run_survives_a_lost_and_a_drained_node_and_ends_with_the_same_bits(cl
 def test_a_script_survives_a_lost_node_and_ray_job_stop_leaves_no_process(cluster, tmp_path):
     sandbox = cluster.sandbox
     shutil.copytree(ROOT / "examples/cifar10", tmp_path / "job")
+    # Ranks that rest leave the cores to the nodes that are starting.
+    script, mark = tmp_path / "job/loop.py", "dn.comm.at_step(number)"
+    script.write_text(script.read_text().replace(mark, f"{mark}; import time; time.sleep(0.1)"))
     options = "--data digits --batch-size 128 --steps 100000000 --save-every 5 --device cpu"
     submit = "ray job submit --no-wait --submission-id own --working-dir job --"
     sandbox.run(

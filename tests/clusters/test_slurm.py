@@ -5,7 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.clusters.conftest import ENDLESS, TWENTY_STEPS, newest_step, undisturbed
+from tests.clusters.conftest import (
+    ENDLESS,
+    MODEL,
+    TWENTY_STEPS,
+    model_file,
+    newest_step,
+    undisturbed,
+)
 from tests.clusters.sandbox import Sandbox, require, wait_until
 from tests.clusters.slurm_cluster import SlurmCluster
 
@@ -103,7 +110,7 @@ def test_a_job_goes_on_after_a_warning_and_a_preemption_and_not_after_scancel(
         # Nothing may hurry the requeued job: a node refuses one that starts in the second in
         # which it ended, and Slurm then holds it for good.
         wait_until(
-            lambda: slurm.log(job).count("Training convnet") == number,
+            lambda: slurm.log(job).count(f"Training {MODEL}") == number,
             lambda: f"{slurm.log(job)}{slurm.record(job)}",
         )
         before = newest_step(run)
@@ -123,7 +130,7 @@ def test_a_job_goes_on_after_a_warning_and_a_preemption_and_not_after_scancel(
 
     steps = newest_step(run) + 5
     finish(options, *ENDLESS, "out=run", f"train.steps={steps}")
-    assert (run / "model.safetensors").read_bytes() == undisturbed(steps, tmp_path / "alone")
+    assert model_file(run) == undisturbed(steps, tmp_path / "alone")
 
 
 def test_each_task_of_an_array_has_its_own_out(slurm, tmp_path):
