@@ -13,10 +13,12 @@ demo: .venv/run.installed
 	$(BIN)/distnet train digits.yaml --workers $(WORKERS)
 
 # Files run side by side, since many tests wait for other processes. Idle threads must not spin.
+# They start in the order that tests/conftest.py gives them, the long ones first.
 # The bytecode spares each of those processes half a second where PYTHONDONTWRITEBYTECODE is set.
 test: .venv/dev.installed
 	$(BIN)/python -m compileall -q distnet
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n $(TEST_JOBS) --dist loadfile $(PYTEST_ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n $(TEST_JOBS) --dist loadfile \
+		--no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

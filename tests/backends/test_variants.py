@@ -7,6 +7,8 @@ import distnet as dn
 from distnet.formats.safetensors import load_model
 from tests.variants import VARIANTS
 
+pytestmark = pytest.mark.forks
+
 STEPS = 20
 RUN = ("precision=fp32", "schedule=constant", "comm.share_gpus=true", "out=run")
 

@@ -3,6 +3,8 @@
 import pytest
 import yaml
 
+pytestmark = pytest.mark.forks
+
 MINIMAL = "model: mlp\ndata: digits\n"
 MISSPELLED = MINIMAL + "optimizer:\n  momentun: 0.9\n"
 MISSPELLED_MESSAGE = "run.yaml:4: optimizer.momentun is not a setting. Did you mean momentum?\n"

@@ -4,10 +4,13 @@ import csv
 import json
 from pathlib import Path
 
+import pytest
 from PIL import Image
 from sklearn import metrics
 
 import distnet as dn
+
+pytestmark = pytest.mark.forks
 
 
 def test_init_train_report_eval_and_predict_agree(distnet, tmp_path, monkeypatch):

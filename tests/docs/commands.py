@@ -5,10 +5,12 @@ Only ``distnet`` and a local ``mpirun`` are ever started, and ``make`` for a dry
 
 import glob
 import importlib.util
+import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from mkdocs.__main__ import cli as mkdocs_program
 
 from distnet.cli import app
 from distnet.config import load_config
+from tests import forks
 from tests.docs.stand_ins import DOWNLOADED, ROOT, SHORT, provide
 
 RUN, CHECKED, FOREIGN = "run", "checked", "another program's"
@@ -77,7 +80,8 @@ def distnet(arguments, start=(), is_local=True):
             own.append(SHORT)
     if not is_local:
         return CHECKED
-    command = ["timeout", "240", *start, "distnet", name, *shortened(own)]
+    program = *forks.python(os.environ, MOST["ranks"]), Path(sys.executable).with_name("distnet")
+    command = ["timeout", "240", *start, *map(str, program), name, *shortened(own)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, f"{shlex.join(command)}\n{result.stdout}{result.stderr}"
     if redirected:

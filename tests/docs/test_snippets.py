@@ -18,6 +18,7 @@ from tests.docs.blocks import PAGES, blocks_of, file_name, tokens_of, try_block
 from tests.docs.commands import CHECKED, PROGRAM
 from tests.docs.stand_ins import ROOT, without_the_hub
 
+pytestmark = pytest.mark.forks
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

@@ -11,6 +11,8 @@ from safetensors.numpy import load_file
 
 import distnet as dn
 
+pytestmark = pytest.mark.forks
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cifar10"
 
 

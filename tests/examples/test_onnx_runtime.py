@@ -11,6 +11,8 @@ from distnet import nn
 from distnet.data.description import Description
 from distnet.formats import onnx
 
+pytestmark = pytest.mark.forks
+
 EXAMPLE = Path(__file__).parents[2] / "examples/onnx_runtime/classify.py"
 QUARTER_TURN = 6
 

@@ -7,6 +7,9 @@ import shutil
 from pathlib import Path
 
 import h5py
+import pytest
+
+pytestmark = pytest.mark.forks
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

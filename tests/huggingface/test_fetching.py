@@ -9,6 +9,8 @@ from distnet.data.text import Tokenizer
 from tests.huggingface.small import make
 from tests.train.test_pretrained import local_hub  # noqa: F401
 
+pytestmark = pytest.mark.forks
+
 
 @pytest.fixture
 def repository(tmp_path):

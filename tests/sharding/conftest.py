@@ -43,14 +43,21 @@ def worst_error(run, wanted_run):
     return max(np.abs(found[name] - wanted[name]).max() / sizes[name] for name in wanted)
 
 
+def on(device, runs):
+    common = [f"device={device}", "comm.share_gpus=true", "precision=fp32"]
+    return {name: [config, *common, *rest] for name, (config, *rest) in runs.items()}
+
+
 @pytest.fixture
 def train_all(run_ranks, device, tmp_path):
     """Trains runs, which are given as their names and settings, on a number of ranks."""
     write_llama(tmp_path)
-    common = [f"device={device}", "comm.share_gpus=true", "precision=fp32"]
+    return lambda ranks, runs: run_ranks(ranks, train_each.__file__, json.dumps(on(device, runs)))
 
-    def run(ranks, runs):
-        settings = {name: [config, *common, *rest] for name, (config, *rest) in runs.items()}
-        run_ranks(ranks, train_each.__file__, json.dumps(settings))
 
-    return run
+@pytest.fixture
+def train_here(device, tmp_path, monkeypatch):
+    """Trains such runs in this process."""
+    write_llama(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return lambda runs: train_each.main(on(device, runs))

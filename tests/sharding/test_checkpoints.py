@@ -16,6 +16,9 @@ from distnet.formats.checkpoint import read_checkpoint
 from distnet.tools.conversion import convert
 from tests.sharding.conftest import DIGITS, summary_of, write_llama
 
+pytestmark = pytest.mark.forks
+
+SMALL_FILE_BYTES = 4000
 RUN = (*DIGITS, "device=cpu", "schedule=constant", "checkpoint.every=4", "checkpoint.keep=2")
 SHARDED = ("-m", "distnet", "train", *RUN, "train.shard=parameters")
 # Each rank but the first works in a folder of its own, as on a host that has no shared disk.
@@ -133,13 +136,25 @@ def test_the_stored_files_of_format_version_2_open_and_resume(tmp_path, monkeypa
         np.testing.assert_allclose(resumed.model.state()[name], value, atol=1e-6)
 
 
+@pytest.fixture(scope="module")
+def run_in_several_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("several")
+    write_llama(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(model_writer, "MAX_FILE_BYTES", SMALL_FILE_BYTES)
+        return folder, dn.train("llama.yaml", ["device=cpu", "out=run"])
+
+
 class TestModelInSeveralFiles:
     @pytest.fixture
-    def run(self, tmp_path, monkeypatch):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(model_writer, "MAX_FILE_BYTES", 4000)
-        write_llama(tmp_path)
-        return dn.train("llama.yaml", ["device=cpu", "out=run"])
+    def run(self, run_in_several_files, tmp_path, monkeypatch):
+        """The result of a run, with a copy of its files in the working folder."""
+        folder, result = run_in_several_files
+        monkeypatch.chdir(shutil.copytree(folder, tmp_path, dirs_exist_ok=True))
+        monkeypatch.setattr(model_writer, "MAX_FILE_BYTES", SMALL_FILE_BYTES)
+        assert result.out == Path("run")
+        return result
 
     def test_the_index_has_the_hubs_form_and_lists_every_tensor(self, run):
         from safetensors.numpy import load_file

@@ -7,7 +7,11 @@ import pytest
 from distnet.optim import OPTIMIZERS
 from tests.sharding.conftest import DIGITS, bits_of, state_of, summary_of, worst_error
 
+pytestmark = pytest.mark.forks
+
 TOLERANCE = 1e-4
+# More would come near the time limit of a launch.
+RUNS_PER_LAUNCH = 5
 KINDS = "optimizer", "parameters"
 SETTINGS = {"sgd": "lr: 0.05", "lars": "lr: 1", "adadelta": "lr: 1", "rmsprop": "momentum: 0.5"}
 
@@ -63,25 +67,27 @@ def assert_alike(run, alone, ranks):
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(("turn", "ranks"), list(enumerate([2, 3, 8])))
 def test_every_optimizer_gives_the_weights_of_one_process(
-    train_all, tmp_path, request, turn, ranks
+    train_all, train_here, tmp_path, request, turn, ranks
 ):
     cases = list(itertools.product(OPTIMIZERS, KINDS))
     if not request.config.getoption("exhaustive"):
         # Each optimizer runs once, and the few on eight ranks are those that take norms.
         names = [[*OPTIMIZERS][:4], [*OPTIMIZERS][4:-2], [*OPTIMIZERS][-2:-1]][turn]
         cases = list(zip(names + ["muon"] * (ranks == 2), itertools.cycle(KINDS)))
-    for name, alike in itertools.groupby(cases, key=lambda case: case[0]):
-        runs = {f"{name}-{kind}": with_optimizer(name, f"train.shard={kind}") for _, kind in alike}
-        train_all(1, {name: with_optimizer(name)})
-        train_all(ranks, runs)
-        for run in runs:
-            print(run, worst_error(tmp_path / run, tmp_path / name))
-            assert_alike(tmp_path / run, tmp_path / name, ranks)
+    train_here({name: with_optimizer(name) for name, _ in cases})
+    runs = [(f"{name}-{kind}", with_optimizer(name, f"train.shard={kind}")) for name, kind in cases]
+    for first in range(0, len(runs), RUNS_PER_LAUNCH):
+        train_all(ranks, dict(runs[first : first + RUNS_PER_LAUNCH]))
+    for name, kind in cases:
+        print(name, kind, worst_error(tmp_path / f"{name}-{kind}", tmp_path / name))
+        assert_alike(tmp_path / f"{name}-{kind}", tmp_path / name, ranks)
 
 
-def test_tied_weights_ema_lora_and_uneven_micro_batches_give_the_same(train_all, tmp_path):
+def test_tied_weights_ema_lora_and_uneven_micro_batches_give_the_same(
+    train_all, train_here, tmp_path
+):
     lora = "llama.yaml", "model.lora.rank=2"
-    train_all(1, {"plain": ["llama.yaml"], "lora": lora})
+    train_here({"plain": ["llama.yaml"], "lora": lora})
     runs = {
         # The ranks have one sample, one and two, so two of them take an idle pass.
         "plain-pieces": ["llama.yaml", "train.shard=optimizer", "train.micro_batch=1"],
@@ -93,19 +99,23 @@ def test_tied_weights_ema_lora_and_uneven_micro_batches_give_the_same(train_all,
         assert_alike(tmp_path / name, tmp_path / name.partition("-")[0], 3)
 
 
-def test_state_may_be_sharded_within_groups_and_replicated_between_them(train_all, tmp_path):
+def test_state_may_be_sharded_within_groups_and_replicated_between_them(
+    train_all, train_here, tmp_path
+):
     # A group of batch norm lies on two ranks, whose sums travel between the gathers.
     run = *DIGITS, "train.norm_group=64", "optimizer.clip_norm=0.5"
-    train_all(1, {"alone": run})
+    train_here({"alone": run})
     train_all(4, {"groups": [*run, "train.shard=parameters", "train.shard_ranks=2"]})
     assert_alike(tmp_path / "groups", tmp_path / "alone", 4)
     assert len(list(tmp_path.glob("groups/checkpoints/step-00000020-part-*"))) == 2
 
 
-def test_a_task_with_two_optimizers_may_read_and_assign_sharded_weights(train_all, tmp_path):
+def test_a_task_with_two_optimizers_may_read_and_assign_sharded_weights(
+    train_all, train_here, tmp_path
+):
     (tmp_path / "task.py").write_text(TASK)
     (tmp_path / "task.yaml").write_text(TASK_CONFIG)
-    train_all(1, {"alone": ["task.yaml"]})
+    train_here({"alone": ["task.yaml"]})
     train_all(3, {"sharded": ["task.yaml", "train.shard=parameters"]})
     assert_alike(tmp_path / "sharded", tmp_path / "alone", 3)
 
@@ -126,16 +136,22 @@ def test_a_run_that_diverges_names_the_layer_although_ranks_have_unequal_shares(
     assert "The first values at fault come from" in errors
 
 
-@pytest.mark.parametrize("optimizer", ["lamb", "muon"])
 def test_an_exact_run_has_the_same_bits_from_four_sharded_ranks_to_three_and_one(
-    train_all, run_ranks, device, tmp_path, optimizer
+    train_all, tmp_path
 ):
-    run = with_optimizer(optimizer, "train.exact=true", "schedule=constant")
-    train_all(1, {"alone": run})
-    train_all(4, {"moved": [*run, "train.shard=parameters", "train.steps=5"]})
-    train_all(3, {"moved": [*run, "train.shard=optimizer", "train.steps=12"]})
-    assert summary_of(tmp_path / "moved")["strategy"]["shard_ranks"] == 3
-    train_all(1, {"moved": run})
-    assert "Resuming from" in (tmp_path / "moved/logs/rank-0.log").read_text()
-    assert bits_of(tmp_path / "moved") == bits_of(tmp_path / "alone")
-    assert not list(tmp_path.glob("moved/model-*"))
+    names = "lamb", "muon"
+
+    def runs(kind, *settings):
+        exact = "train.exact=true", "schedule=constant", *settings
+        return {f"{name}-{kind}": with_optimizer(name, *exact) for name in names}
+
+    train_all(4, runs("moved", "train.shard=parameters", "train.steps=5"))
+    train_all(3, runs("moved", "train.shard=optimizer", "train.steps=12"))
+    for name in names:
+        assert summary_of(tmp_path / f"{name}-moved")["strategy"]["shard_ranks"] == 3
+    train_all(1, runs("moved") | runs("alone"))
+    for name in names:
+        moved = tmp_path / f"{name}-moved"
+        assert "Resuming from" in (moved / "logs/rank-0.log").read_text(), name
+        assert bits_of(moved) == bits_of(tmp_path / f"{name}-alone"), name
+        assert not list(moved.glob("model-*")), name

@@ -35,6 +35,7 @@ def ended(job, code):
     return output + errors
 
 
+@pytest.mark.forks
 def test_a_run_resumes_from_a_url_and_leaves_nothing_on_the_host(start, bucket, out, tmp_path):
     bucket["run/notes.txt"] = b"mine"
     ended(start(out, "train.steps=8", launcher=(BIN / "mpirun", "-n", "2")), 0)
@@ -62,6 +63,7 @@ def test_a_run_resumes_from_a_url_and_leaves_nothing_on_the_host(start, bucket, 
     assert bucket["run/notes.txt"] == notes
 
 
+@pytest.mark.forks
 def test_a_save_waits_for_a_server_that_comes_back(start, link, bucket, out, local_model):
     link.cut_at = SECOND_SAVE
     job = start(out)
@@ -71,6 +73,7 @@ def test_a_save_waits_for_a_server_that_comes_back(start, link, bucket, out, loc
     assert bucket["run/model.safetensors"] == local_model
 
 
+@pytest.mark.forks
 def test_a_server_that_stays_away_fails_the_run_and_loses_no_checkpoint(
     start, link, bucket, out, local_model, tmp_path
 ):
@@ -108,10 +111,12 @@ def test_a_live_run_shows_its_status_and_keeps_a_second_job_out(start, bucket, o
     ("url", "message"),
     [("s3://mistyped/run", "bucket does not exist"), ("s4://bucket/run", "Protocol not known")],
 )
+@pytest.mark.forks
 def test_a_url_that_leads_nowhere_is_refused(start, url, message):
     assert message in ended(start(f"out={url}"), 2)
 
 
+@pytest.mark.forks
 def test_a_loop_of_ones_own_saves_to_a_url(run_ranks, bucket):
     url = f"s3://{bucket.root}/own"
     run_ranks(1, "-c", OWN_LOOP, url)

@@ -18,6 +18,8 @@ from distnet.training.forward_backward import DRAWS_PER_TURN
 from tests.tasks.programs import parity
 from tests.tasks.programs.parity import BATCH, CASES, IMAGES, LABELS, RATE, SEQUENCES, STEPS
 
+pytestmark = pytest.mark.forks
+
 each_case = pytest.mark.parametrize("name", CASES)
 
 

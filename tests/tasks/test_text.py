@@ -18,6 +18,8 @@ from distnet.formats.safetensors import load_model
 from distnet.inference.scoring import assess
 from tests.huggingface.small import make
 
+pytestmark = pytest.mark.forks
+
 WORDS = ["red", "green", "blue", "cat", "dog", "runs", "sits"]
 TINY = {"layers": 1, "heads": 2, "width": 16}
 ONE_STEP = {"optimizer": {"name": "sgd", "lr": 1.0, "momentum": 0}, "schedule": "constant"}

@@ -11,6 +11,7 @@ import pytest
 
 import distnet as dn
 from benchmarks.kills import descendants
+from tests import forks
 from tests.conftest import BIN
 
 # An epoch is 11 steps. Dropout, augmentation, momentum and batch norm all have a part in it.
@@ -50,13 +51,19 @@ def train(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def start(tmp_path):
-    """Starts ``distnet train`` on the small run, and gives its process."""
+def start(tmp_path, request):
+    """Starts ``distnet train`` on the small run, and gives its process.
+
+    Under the mark ``forks`` that is a client of ``tests/forks``, which must not be signalled.
+    """
+    may_fork = request.node.get_closest_marker("forks")
     started = []
 
     def start(*arguments, launcher=()):
+        ranks = forks.SERVERS if launcher else 1
+        python = forks.python(os.environ, ranks) if may_fork else [sys.executable]
         process = subprocess.Popen(
-            [*launcher, sys.executable, "-m", "distnet", "train", *SMALL, *arguments],
+            [*launcher, *python, "-m", "distnet", "train", *SMALL, *arguments],
             cwd=tmp_path,
             env={**os.environ, "PATH": os.pathsep.join([str(BIN), os.environ["PATH"]])},
             stdin=subprocess.DEVNULL,

@@ -15,6 +15,8 @@ from distnet.formats.safetensors import read_description
 from distnet.inference.scoring import assess
 from distnet.training.experiment import prepare
 
+pytestmark = pytest.mark.forks
+
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(80, 3)).astype(np.float32), np.arange(80) % 2
 PIXELS = RANDOM.integers(256, size=(20, 4, 4), dtype=np.uint8)

@@ -9,6 +9,8 @@ import distnet as dn
 from distnet import functions as F
 from distnet import nn
 
+pytestmark = pytest.mark.forks
+
 # From step 6 on, `middle` goes wrong for one sample near the end of the batch.
 FAULTY_MODEL = """
 import distnet as dn

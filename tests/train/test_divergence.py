@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.forks
+
 RUN = ("train", "digits.yaml", "precision=fp32", "comm.share_gpus=true", "out=run")
 
 STALLED = "from step 2 on, every step has been skipped as not finite"

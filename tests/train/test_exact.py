@@ -9,6 +9,8 @@ import distnet as dn
 from distnet.training.exact import LARGEST_SUM, ExactSums
 from tests.train.programs import train_each
 
+pytestmark = pytest.mark.forks
+
 # ReLU, max pooling and AdamW each make one changed bit grow.
 ROUGH_MODEL = """
 import distnet as dn

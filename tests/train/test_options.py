@@ -13,6 +13,8 @@ from distnet.formats.safetensors import load_model
 from tests.train.conftest import SMALL
 from tests.train.programs import train_each
 
+pytestmark = pytest.mark.forks
+
 AVERAGED = "optimizer.average=0.8"
 
 

@@ -8,6 +8,8 @@ import pytest
 from tests.train.programs import overflowing
 from tests.train.programs.overflowing import BACKWARD_OVERFLOW, FORWARD_OVERFLOW
 
+pytestmark = pytest.mark.forks
+
 RANKS = 3
 STEPS = 5
 SETTINGS = (

@@ -12,6 +12,8 @@ from benchmarks.harness import ROOT
 from distnet import functions as F
 from tests.conftest import BIN
 
+pytestmark = pytest.mark.forks
+
 INPUTS = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)
 
 

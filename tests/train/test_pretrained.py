@@ -17,6 +17,8 @@ from distnet.checkpoint.pretrained import load_weights, save_weights
 from distnet.config import load_config
 from distnet.formats.safetensors import load_model
 
+pytestmark = pytest.mark.forks
+
 CARD = {
     "architecture": "resnet20",
     "num_classes": 3,

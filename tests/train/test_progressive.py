@@ -13,6 +13,8 @@ from distnet.errors import Stopped
 from distnet.training.experiment import prepare
 from distnet.training.step import TrainingStep
 
+pytestmark = pytest.mark.forks
+
 GROWING = "data.progressive_resize=[{size: 4, until: 0.25}, {size: [6, 5], until: 0.5}]"
 NET = """
 import distnet as dn

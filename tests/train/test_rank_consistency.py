@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.forks
+
 ONE_DIFFERS = """
 import sys
 import distnet as dn

@@ -8,6 +8,8 @@ import pytest
 
 from tests.train.programs import train_each
 
+pytestmark = pytest.mark.forks
+
 TOLERANCE = 1e-4
 
 # Its augmentation and dropout are on, and a batch is 8 groups of 16.

@@ -87,6 +87,7 @@ def test_the_time_limit_ends_a_script_with_75(run_ranks):
     assert status_of(RUN).checkpoint_step == saved_step() > 0
 
 
+@pytest.mark.forks
 def test_stopped_on_four_ranks_and_finished_on_three_it_is_the_same_run(start, train):
     settings = ("schedule=cosine", "train.steps=25", "train.log_every=1")
     first = start(*settings, "train.time_limit=0.001", launcher=("mpirun", "-n", "4"))
@@ -124,6 +125,7 @@ def test_a_live_run_is_locked_and_a_killed_one_is_not(start, train, run_ranks):
     assert status_of(RUN).as_text().startswith(f"finished at step {steps} of {steps}\n")
 
 
+@pytest.mark.forks
 def test_a_folder_without_a_run_has_no_status(run_ranks):
     result = run_ranks(1, "-m", "distnet", "status", "nowhere", code=2)
     assert result.stderr.startswith("nowhere is not a run's folder.")

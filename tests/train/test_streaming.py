@@ -14,6 +14,8 @@ from distnet.data.reading import Readers
 from distnet.training import usage
 from distnet.training.experiment import prepare
 
+pytestmark = pytest.mark.forks
+
 STREAMED = "data.memory=1"
 COMMAND = "-m", "distnet", "train", "digits.yaml", "model.widths=[8]", "device=cpu"
 PHOTOS = "data.path=photos", "train.batch_size=16", "train.steps=9"

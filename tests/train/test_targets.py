@@ -19,6 +19,8 @@ from distnet.inference.prediction import Form, predict
 from distnet.inference.scoring import assess
 from distnet.training.experiment import prepare
 
+pytestmark = pytest.mark.forks
+
 RANDOM = np.random.default_rng(0)
 FEATURES = RANDOM.normal(size=(640, 5)).astype(np.float32)
 LABELS = {

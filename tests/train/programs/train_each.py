@@ -3,12 +3,14 @@
 Usage: train_each.py JSON, where JSON maps each run's name to its config and overrides.
 """
 
+import gc
 import json
 import sys
 
 import numpy as np
 
 import distnet as dn
+from distnet.cli import OBJECTS_PER_COLLECTION
 
 
 def main(runs):
@@ -18,4 +20,5 @@ def main(runs):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     main(json.loads(sys.argv[1]))
