@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import distnet as dn
-from distnet.cli import OBJECTS_PER_COLLECTION
+from distnet.garbage import OBJECTS_PER_COLLECTION
 from tests import forks, stand_in_gpus
 from tests.variants import VARIANTS
 

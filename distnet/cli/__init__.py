@@ -32,8 +32,7 @@ from distnet.cli.ending import exit_code
 from distnet.cli.eval import evaluate
 from distnet.cli.output import show
 from distnet.cli.streams import guard_streams
-
-OBJECTS_PER_COLLECTION = 200_000
+from distnet.garbage import OBJECTS_PER_COLLECTION
 
 # Plain help keeps rich, which is slow to import, out of it.
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -15,6 +15,7 @@ from distnet.compiler.partitioning import partitioned
 from distnet.compiler.plan import Plan
 from distnet.core.storage import Storage, Stored
 from distnet.core.trace import Trace
+from distnet.garbage import collecting_rarely
 from distnet.graph.node import Node, ancestors
 from distnet.graph.sharding import Sharded
 from distnet.graph.substitution import substituted
@@ -27,7 +28,7 @@ MAX_DRAWN_AHEAD_BYTES = 2**29
 def plan_trace(trace: Trace, device: Device) -> tuple[Plan, list[Storage]]:
     """The plan that carries out the assignments of ``trace``, and all the storage that it uses."""
     trace.settle_averages()
-    with busy("planning"):
+    with busy("planning"), collecting_rarely():
         assignments = _on_parts(trace.assignments)
         inputs = _inputs(ancestors(assignments.values()))
         storages = list(dict.fromkeys([*inputs.values(), *assignments]))

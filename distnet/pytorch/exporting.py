@@ -18,6 +18,7 @@ from torch.fx.experimental import symbolic_shapes
 
 from distnet.core import trees
 from distnet.errors import Refused
+from distnet.garbage import collecting_rarely
 from distnet.graph.node import ShapeError
 from distnet.pytorch.conditions import conditions_for
 from distnet.pytorch.fx import PREFIX, FxReader, as_array, type_name
@@ -41,6 +42,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         return self._function(tensors)
 
 
+@collecting_rarely()
 def export(model: torch.nn.Module, key: Key, structure: Any, inputs: Sequence[Input]) -> Graph:
     """Trace one call of ``model`` with ``torch.export``, and return its prepared graph.
 

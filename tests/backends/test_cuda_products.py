@@ -165,3 +165,18 @@ def test_a_sum_of_what_ranks_have_reduced_is_not_added_atomically():
 
     assert any(is_atomic(ranks=1))
     assert set(is_atomic(ranks=2)) == {False}
+
+
+def test_large_kernels_compile_apart_and_small_ones_together():
+    def entries(function, shapes):
+        launches = (
+            x for shape in shapes for x in planned(function, shape, "fp16", Settings()).launches
+        )
+        return [entry_of(bodies_of(x, Gpu("GPU X", 90, 132))) for x in launches if x.kernels]
+
+    small = entries(F.relu, [[(length,)] for length in (3, 5, 7)])
+    large = entries(lambda x: F.softplus(F.gelu(x)), [[(2**24,)]]) + entries(
+        F.softplus, [[(2**24,)]]
+    )
+    units = compile_entries(small + large, 90)
+    assert [set(unit.names) for unit in units] == [{large[0]}, {large[1]}, set(small)]

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from distnet.backends.cache import cache_path, cached
 from distnet.backends.cuda.gpu import HOPPER
@@ -22,9 +22,13 @@ FOLDER = Path(__file__).parent
 OPTIONS = ("--std=c++17", "--fmad=false")
 # From this version on, NVRTC can leave out what our kernels do not use, and then starts sooner.
 MIN_VERSION_FOR_MINIMAL = (12, 4)
-# Starting a compilation unit costs as much as compiling a few kernels, and units compile in
-# parallel.
-BODIES_PER_UNIT = 4
+# Compile times, in unrolled statements of about half a millisecond each. Starting a unit costs a
+# hundred, so small kernels share one. Units compile in parallel, so large kernels do not.
+UNIT_COST = 600
+BODY_COST = 60
+PRODUCT_COST = 500
+# How many times a row kernel's loops are typically unrolled.
+ROW_TURNS = 2
 
 _COMPILERS = ThreadPoolExecutor(os.cpu_count(), "distnet-nvrtc")
 
@@ -49,9 +53,10 @@ class Unit(NamedTuple):
 
 def compile_entries(entries: Sequence[Entry], capability: int) -> list[Unit]:
     """Compile ``entries`` in parallel, for a compute ``capability`` such as 90 for 9.0."""
+    costs = {entry: sum(map(_compile_cost, entry.bodies)) for entry in entries}
     groups: list[list[Entry]] = []
-    for entry in sorted(dict.fromkeys(entries), key=lambda entry: -len(entry.bodies)):
-        if not groups or sum(len(member.bodies) for member in groups[-1]) >= BODIES_PER_UNIT:
+    for entry in sorted(costs, key=lambda entry: -costs[entry]):
+        if not groups or sum(costs[member] for member in (*groups[-1], entry)) > UNIT_COST:
             groups.append([])
         groups[-1].append(entry)
     return list(_COMPILERS.map(functools.partial(_unit, capability=capability), groups))
@@ -89,6 +94,16 @@ def _module(binary: bytes) -> int:
     from cupy.cuda import driver
 
     return driver.moduleLoadData(binary)
+
+
+def _compile_cost(body: Body) -> int:
+    code, team = body
+    if isinstance(code, RowCode):
+        loops = [phase.loop for phase in code.phases] * ROW_TURNS
+    else:
+        loops = [code.setup, *[code.loop] * cast(Team, team).unroll]
+    statements = sum(len(loop.shared) + code.lanes * len(loop.per_lane) for loop in loops)
+    return BODY_COST + statements + PRODUCT_COST * bool(code.product)
 
 
 def _unit(entries: Sequence[Entry], capability: int) -> Unit:
