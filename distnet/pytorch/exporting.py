@@ -133,7 +133,7 @@ class _Export:
         try:
             with (
                 self._watcher.restoring_numbers(),
-                _in_mode(self._model, self._key),
+                in_mode(self._model, self._key.is_training, self._key.evaluating),
                 _traceable(),
                 _free_len(self._model),
             ):
@@ -226,12 +226,15 @@ def _structure_of(value: Any, leaves: list[Any]) -> Any:
 
 
 @contextmanager
-def _in_mode(model: torch.nn.Module, key: Key) -> Iterator[None]:
+def in_mode(
+    model: torch.nn.Module, is_training: bool, evaluating: Sequence[str] = ()
+) -> Iterator[None]:
+    """Set the mode of ``model`` for a block. Its parts named in ``evaluating`` do not train."""
     before = {part: part.training for part in model.modules()}
     try:
         with WithoutComputing(type(model).__name__):
-            model.train(key.is_training)
-        for name in key.evaluating:
+            model.train(is_training)
+        for name in evaluating:
             model.get_submodule(name).training = False
         yield
     finally:

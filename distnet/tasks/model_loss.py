@@ -22,11 +22,7 @@ class ModelLoss(Task):
     """
 
     def loss(self, model: Any, batch: Any) -> Tensor:
-        outputs = _call(model, batch)
-        if isinstance(outputs, Mapping):
-            found = outputs.get("loss")
-        else:
-            found = outputs[0] if isinstance(outputs, tuple | list) else outputs
+        found = returned_loss(model, batch)
         if not isinstance(found, Tensor) or (found.ndim > 1 and found.size > 1):
             raise ShapeError(
                 "The model returns no loss for these samples. Give them its labels, under the name "
@@ -46,6 +42,14 @@ class ModelLoss(Task):
         return {name: x for name, x in tensors.items() if x.shape[:1] == (samples,)}
 
 
+def returned_loss(model: Any, batch: Any) -> Any:
+    """Call ``model`` on ``batch``, and give the output that would be its loss, or None."""
+    outputs = _call(model, batch)
+    if isinstance(outputs, Mapping):
+        return outputs.get("loss")
+    return outputs[0] if isinstance(outputs, tuple | list) else outputs
+
+
 def _count(batch: Any) -> int:
     return len(batch.inputs if isinstance(batch, Batch) else trees.leaves(batch)[0])
 
@@ -53,4 +57,4 @@ def _count(batch: Any) -> int:
 def _call(model: Any, batch: Any) -> Any:
     if isinstance(batch, Mapping):
         return model(**batch)
-    return model(batch) if isinstance(batch, Tensor) else model(*batch)
+    return model(*batch) if isinstance(batch, tuple | list | Batch) else model(batch)

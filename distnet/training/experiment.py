@@ -52,7 +52,7 @@ from distnet.training.rank_consistency import require_uniform
 from distnet.training.resolve_defaults import fits_on
 from distnet.training.strategy import Strategy, recomputed_layers, shard
 from distnet.training.task_setup import TaskGraph, task_for, with_best_by, with_default_loss
-from distnet.training.torch_setup import with_python_defaults
+from distnet.training.torch_setup import require_masked_padding, with_python_defaults
 from distnet.training.turns import Turn, turns_for
 
 if TYPE_CHECKING:
@@ -263,6 +263,7 @@ def _assemble(
     has_batch_norm = functools.cache(lambda: graph.has_batch_norm(train.group_size))
     batching = Batching(config, ranks, has_batch_norm)
     graph.check(config, is_split=batching.pieces(train.micro_batch)[0].count < train.batch_size)
+    require_masked_padding(config, data, model)
     return Experiment(
         config=config,
         ranks=ranks,

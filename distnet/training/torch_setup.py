@@ -19,7 +19,8 @@ from distnet.config.data_section import PythonSource
 from distnet.data import Dataset
 from distnet.data.labelled import LabelledData
 from distnet.data.loader import DataModule
-from distnet.data.python.layout import as_sample
+from distnet.data.python import PythonData
+from distnet.data.python.layout import SHORTEST_BUCKET, as_sample
 from distnet.data.python.reading import has_length, seeded
 from distnet.data.stalls import unless_stalled
 from distnet.graph.node import Array
@@ -91,6 +92,28 @@ def for_training(config: Config, data: DataModule, model: Any) -> Any:
     if is_unscaled:
         data.dataset = _unscaled(data.dataset)
     return fed(program, feeding)
+
+
+def require_masked_padding(config: Config, data: DataModule, model: Module) -> None:
+    """Refuse a PyTorch module whose own loss would differ from PyTorch's for distnet's padding.
+
+    It has been traced by now, which shows that calling it initialises nothing.
+    """
+    if not (_has_model_loss(config) and isinstance(data, PythonData)):
+        return
+    if not ((program := program_of(model)) and program.source):
+        return
+    from distnet.pytorch.padding import loss_follows_padding
+
+    batches = data.padded_both_ways()
+    if batches and loss_follows_padding(program.source.module, model_loss.returned_loss, *batches):
+        config.refuse(
+            "data",
+            f"the loss of {program.name} changes with the padding of its samples. distnet pads a "
+            "batch to a power of two, so it would learn something else than in PyTorch. Mask the "
+            "padding in the module, or let the collate_fn pad to a fixed length or to a power of "
+            f"two from {SHORTEST_BUCKET} up.",
+        )
 
 
 def given_back(model: Module) -> Module:
@@ -200,11 +223,14 @@ def _unscaled(dataset: Dataset) -> Dataset:
     return replace(dataset, description=new)
 
 
+def _has_model_loss(config: Config) -> bool:
+    return config.task is not None and config.task.name == model_loss.NAME
+
+
 def _require_padding(config: Config, data: DataModule) -> None:
     """Refuse unpadded samples for a model's own loss, which would learn zeros as class 0."""
     recipe = data.description.recipe
-    is_model_loss = config.task is not None and config.task.name == model_loss.NAME
-    if is_model_loss and recipe.get("ragged") and not recipe.get("collated"):
+    if _has_model_loss(config) and recipe.get("ragged") and not recipe.get("collated"):
         config.refuse(
             "data",
             f"the samples differ in the length of {', '.join(recipe['ragged'])}, and only you know "

@@ -338,6 +338,30 @@ def test_a_returned_loss_is_the_mean_over_the_whole_batch_whatever_its_pieces(lo
     assert_same_state(module, expected)
 
 
+class LastState(nn.Module):
+    """Reads its state after the padding, as many tutorials do."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.lstm = nn.Embedding(9, 4), nn.LSTM(4, 9, batch_first=True)
+
+    def forward(self, ids, labels):
+        return functional.cross_entropy(self.lstm(self.embedding(ids))[0][:, -1], labels[:, 0])
+
+
+def test_a_loss_that_follows_the_padding_is_refused_unless_that_is_as_in_pytorch():
+    def to_eight(batch):
+        return {key: x[1:] for key, x in padded([torch.zeros(8).long(), *batch]).items()}
+
+    samples, module = sentences(), LastState()
+    with pytest.raises(dn.Refused, match="loss of LastState changes with the padding"):
+        dn.train(config(), model=module, data=parts(DataLoader(samples, collate_fn=padded)))
+    assert module.training
+    expected = trained_in_pytorch(module, samples, lambda net, x: net(**x), to_eight)
+    dn.train(config(), model=module, data=parts(DataLoader(samples, collate_fn=to_eight)))
+    assert_same_state(module, expected)
+
+
 class Regression(nn.Linear):
     def __init__(self, loss):
         torch.manual_seed(0)

@@ -98,6 +98,20 @@ class PythonData(DataModule):
         examples = self._examples[: min(EXAMPLES, self.train_samples or EXAMPLES)]
         return self._layout.stack(examples, bucket_for(self._layout.lengths(examples)))[0]
 
+    def padded_both_ways(self) -> tuple[Any, Any] | None:
+        """A small batch of arrays without padding, and with it. None if no example needs any."""
+        layout = self._layout
+
+        def padding_of(sample: Sample) -> int:
+            lengths = layout.lengths([sample])
+            return sum(bucket_for(lengths)) - sum(lengths)
+
+        if not padding_of(sample := max(self._examples, key=padding_of)):
+            return None
+        lengths = tuple(layout.lengths([sample]))
+        tight, padded = (layout.stack([sample] * 2, x) for x in (lengths, bucket_for(lengths)))
+        return layout.batch_of(tight), layout.batch_of(padded)
+
     def steps_per_epoch(self, batch_size: int) -> int | None:
         return self.train_samples and self.train_samples // batch_size
 
