@@ -1,6 +1,7 @@
 """How products are planned for a GPU, and that their kernels compile. None of it needs a GPU."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,8 @@ from distnet.backends.device import Settings
 
 pytest.importorskip("cupy", reason="CuPy brings the compiler")
 
+from distnet.backends.cuda.convolution_routes import ConvolutionRoutes
+from distnet.backends.cuda.convolutions import Choice
 from distnet.backends.cuda.kernels import bodies_of, entry_of
 from distnet.backends.cuda.nvrtc import compile_entries
 from distnet.backends.cuda.target import CudaTarget
@@ -21,7 +24,8 @@ from distnet.core.tensor import lift
 from distnet.core.trace import Trace, tracing
 from distnet.core.variable import Variable
 from distnet.graph.collectives import Collective
-from distnet.graph.node import Scope, scoped
+from distnet.graph.convolution import Convolution, Geometry
+from distnet.graph.node import Scope, ancestors, scoped
 
 
 def operand(shape, dtype):
@@ -180,3 +184,16 @@ def test_large_kernels_compile_apart_and_small_ones_together():
     )
     units = compile_entries(small + large, 90)
     assert [set(unit.names) for unit in units] == [{large[0]}, {large[1]}, set(small)]
+
+
+@pytest.mark.parametrize(("grouped_ms", "groups"), [(0.3, 1), (0.1, 14), (0, 14)])
+def test_narrow_groups_become_one_where_that_was_timed_to_be_faster(grouped_ms, groups):
+    def choice(problem, policy):
+        return Choice(None, grouped_ms if problem.op.geometry.groups > 1 else 0.1)
+
+    shapes = (128, 14, 14, 336), (336, 3, 3, 24)
+    op = Convolution(Geometry(*shapes, (1, 1), ((1, 1), (1, 1)), (1, 1), groups=14))
+    node = op(*(operand(shape, dn.DType.float16) for shape in shapes))
+    routes = ConvolutionRoutes(Settings(), Gpu("GPU X", 90, 132), SimpleNamespace(choice=choice))
+    chosen = [x.op for x in ancestors([routes.form(node, op) or node])]
+    assert [x.geometry.groups for x in chosen if isinstance(x, Convolution)] == [groups]

@@ -6,6 +6,7 @@ import math
 
 from distnet.backends.cuda import cublas_lt, cudnn_graphs
 from distnet.backends.cuda.attention_passes import FusedPass
+from distnet.backends.cuda.convolution_routes import ConvolutionRoutes
 from distnet.backends.cuda.convolutions import SMALL_MS, SPARE_WORKSPACE, Choice, Convolutions
 from distnet.backends.cuda.cublas import LARGEST_WORKSPACE
 from distnet.backends.cuda.depthwise import DepthwisePass
@@ -24,7 +25,8 @@ class NominalTarget(CudaTarget):
     """A target for an assumed H100, whose plans have real sizes except for library workspaces."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, H100, _Convolutions(), _Products())
+        super().__init__(settings, H100, None, _Products())
+        self._has_cudnn, self._routes = True, _Routes(settings, H100, _Convolutions())
 
     def claim(self, node: Node) -> Call | None:
         if isinstance(node.op, FusedPass):
@@ -43,7 +45,9 @@ class NominalTarget(CudaTarget):
     def _has_cublas(self) -> bool:
         return True
 
-    def _convolution(self, node: Node, op: ConvolutionPass) -> Call:
+
+class _Routes(ConvolutionRoutes):
+    def call(self, node: Node, op: ConvolutionPass) -> Call:
         return Call("cuDNN", never_bound, SPARE_WORKSPACE)
 
 

@@ -10,22 +10,21 @@ from dataclasses import replace
 from distnet.backends.cuda import cublas, cublas_lt, cufft, grids, widening
 from distnet.backends.cuda.attention import fused_form
 from distnet.backends.cuda.attention_passes import FusedPass
-from distnet.backends.cuda.convolutions import Choice, Convolutions
+from distnet.backends.cuda.convolution_routes import ConvolutionRoutes
+from distnet.backends.cuda.convolutions import Convolutions
 from distnet.backends.cuda.cublas_lt import LargeProducts
-from distnet.backends.cuda.cudnn_graphs import Problem
-from distnet.backends.cuda.depthwise import DepthwisePass, depthwise_form
+from distnet.backends.cuda.depthwise import DepthwisePass
 from distnet.backends.cuda.fp8 import Fp8Product, Quantize, in_fp8
 from distnet.backends.cuda.gathered import gathered_call
 from distnet.backends.cuda.gpu import Gpu
 from distnet.backends.cuda.scatter import scatter_call
 from distnet.backends.device import Settings
-from distnet.compiler.depthwise import direct_form
 from distnet.compiler.matmul_fusion import as_product
 from distnet.compiler.target import Call, Product, Runner, Target
 from distnet.errors import Refused
 from distnet.graph.attention import Attention, AttentionGradient
 from distnet.graph.collectives import Collective
-from distnet.graph.convolution import ConvolutionPass, InputGradient
+from distnet.graph.convolution import ConvolutionPass
 from distnet.graph.dtypes import DType
 from distnet.graph.fourier import Fourier
 from distnet.graph.indexing import ScatterAdd
@@ -33,9 +32,6 @@ from distnet.graph.matmul import Affine, Matmul, OuterSum, WideProduct
 from distnet.graph.movement import Pad, Slice
 from distnet.graph.node import Node
 from distnet.graph.reduction import Reduce
-
-ALGORITHMS = "cudnn", "gathered", "expanded"
-TIMED = "fastest", "cudnn"
 
 VECTOR_BYTES = 16
 # Below this, threads are better spent on more elements at once than on wider loads.
@@ -46,13 +42,6 @@ ELEMENTS_PER_PART = 2**13
 MIN_LIBRARY_FLOPS = 2**19
 # From here on, a product goes to cuBLASLt.
 MIN_LARGE_FLOPS = 2**28
-MAX_CUDNN_AXES = 3
-# A pixel-packed convolution has to be this much faster, to pay for rearranging the filters.
-WORTH_PACKING = 0.93
-# No convolution is faster than this, so a form that has too much work need not be timed.
-MAX_FLOPS_PER_MS = 8e11
-# cuDNN's depthwise kernels are as fast as a copy up to this many taps, and far slower beyond.
-MAX_CUDNN_DEPTHWISE_TAPS = 9
 # The largest inner dimension (K) of a product that is fused into its reader. Beyond it, the
 # libraries' faster products are worth an extra pass over the result.
 DEEPEST_FUSED = 256
@@ -92,7 +81,8 @@ class CudaTarget(Target):
         self.overlap = settings.overlap
         self._settings = settings
         self._gpu = gpu
-        self._convolutions = convolutions
+        self._has_cudnn = convolutions is not None
+        self._routes = ConvolutionRoutes(settings, gpu, convolutions)
 
     def prepare(self, outputs: Sequence[Node]) -> list[Node]:
         if not self._settings.fp8:
@@ -107,8 +97,8 @@ class CudaTarget(Target):
     def rewrite(self, node: Node) -> Node | None:
         match op := node.op:
             case ConvolutionPass() if not isinstance(op.geometry, widening.Widened):
-                return self._convolution_form(node, op)
-            case Attention() | AttentionGradient() if self._convolutions:
+                return self._routes.form(node, op)
+            case Attention() | AttentionGradient() if self._has_cudnn:
                 return fused_form(node, self._settings, self._attention_workspace)
             case ScatterAdd() if self._scatters(node, op):
                 if self._settings.deterministic and node.dtype.is_float:
@@ -129,7 +119,7 @@ class CudaTarget(Target):
             and filters >= MIN_WIDENING * channels
             and channels**2 <= MAX_CHANNEL_PAIRS_PER_ROW * rows
             and channels % self.max_vector_width == filters % self.max_vector_width == 0
-            and self._algorithm(convolution) in ("fastest", "heuristic")
+            and self._routes.algorithm(convolution) in ("fastest", "heuristic")
             and self._has_cublas()
             and not self._settings.tf32
         )
@@ -154,46 +144,6 @@ class CudaTarget(Target):
         tiles = groups * math.ceil(node.size / groups / OUTER_SUM_TILE)
         most = min(self._gpu.multiprocessors // tiles, rows // MIN_ROWS_PER_PART)
         return next((parts for parts in range(most, 1, -1) if rows % parts == 0), 1)
-
-    def _convolution_form(self, node: Node, op: ConvolutionPass) -> Node | None:
-        algorithm = self._algorithm(node)
-        if algorithm == "expanded":
-            return None
-        if op.geometry.is_depthwise:
-            return None if algorithm == "cudnn" else self._depthwise_form(node, op, algorithm)
-        if not node.dtype.is_half:
-            return None
-        if op.geometry.groups > 1:
-            return self._grouped_form(node, op, algorithm)
-        if compact := widening.without_gaps(node):
-            return compact
-        is_left_to_us = algorithm not in ALGORITHMS
-        if is_left_to_us and (product := widening.as_patch_product(node, op.geometry)):
-            return product
-        forms = [widening.padded_form(op.geometry)]
-        if algorithm in TIMED and not self._settings.deterministic:
-            forms += widening.packed_forms(op.geometry)
-        fastest = min(forms, key=functools.partial(self._cost, op, node.dtype, algorithm))
-        return fastest.compute(node)
-
-    def _depthwise_form(self, node: Node, op: ConvolutionPass, algorithm: str) -> Node | None:
-        # cuDNN has no depthwise kernel for this, and its general one takes five times as long.
-        has_gaps = isinstance(op, InputGradient) and max(op.geometry.stride) > 1
-        is_large = op.geometry.taps > MAX_CUDNN_DEPTHWISE_TAPS
-        own = depthwise_form(node, op, self._gpu)
-        if has_gaps or (own and is_large) or not self._cudnn(Problem(op, node.dtype), algorithm):
-            return own or direct_form(node, op.geometry)
-        return None
-
-    def _grouped_form(self, node: Node, op: ConvolutionPass, algorithm: str) -> Node | None:
-        """The convolution as one group, if that is faster in spite of all its zeros."""
-        grouped = self._cudnn(Problem(op, node.dtype), algorithm)
-        to_beat = grouped.milliseconds * WORTH_PACKING if grouped else 0
-        if op.flops(node) * op.geometry.groups >= to_beat * MAX_FLOPS_PER_MS:
-            return None
-        form = widening.padded_form(op.geometry)
-        whole = self._cudnn(Problem(type(op)(form.geometry), node.dtype), algorithm)
-        return form.compute(node) if whole and whole.milliseconds < to_beat else None
 
     def claim(self, node: Node) -> Call | None:
         op = node.op
@@ -222,7 +172,7 @@ class CudaTarget(Target):
                 f"{type(op).__name__} in bfloat16 needs an Ampere GPU or a later one on the cuda "
                 f"back end, and this is a {self._gpu.name}. Set precision=fp16 or precision=fp32."
             )
-        call = self._matmul(node, op) if isinstance(op, Matmul) else self._convolution(node, op)
+        call = self._matmul(node, op) if isinstance(op, Matmul) else self._routes.call(node, op)
         return call and replace(call, product=self._product_worth_fusing(node))
 
     def parts(self, reduction: Node) -> int:
@@ -302,36 +252,6 @@ class CudaTarget(Target):
     def _has_cublas(self) -> bool:
         blas = self._settings.blas
         return blas == "on" or (blas == "auto" and cublas.is_installed())
-
-    def _convolution(self, node: Node, op: ConvolutionPass) -> Call | None:
-        problem, algorithm = Problem(op, node.dtype), self._algorithm(node)
-        if algorithm == "expanded":
-            return None
-        if self._convolutions and (choice := self._cudnn(problem, algorithm)):
-            return self._convolutions.call(problem, choice)
-        if algorithm == "cudnn":
-            raise Refused(
-                f"engine.conv_algorithm is cudnn, but cuDNN does not run {type(op).__name__} in "
-                f"{node.dtype} for layer {node.scope.layer} on the cuda back end. Use fastest."
-            )
-        workspace = 0 if algorithm == "least_memory" else self._settings.workspace
-        return gathered_call(node, self._gpu, workspace)
-
-    def _algorithm(self, node: Node) -> str:
-        return self._settings.algorithm_for(node, "cuda", ALGORITHMS)
-
-    def _cudnn(self, problem: Problem, algorithm: str) -> Choice | None:
-        fits = len(problem.op.geometry.stride) <= MAX_CUDNN_AXES and min(problem.operand_bytes) > 0
-        if self._convolutions is None or algorithm == "gathered" or not fits:
-            return None
-        return self._convolutions.choice(problem, "fastest" if algorithm in TIMED else algorithm)
-
-    def _cost(
-        self, op: ConvolutionPass, dtype: DType, algorithm: str, form: widening.Form
-    ) -> float:
-        if (choice := self._cudnn(Problem(type(op)(form.geometry), dtype), algorithm)) is None:
-            return math.inf
-        return choice.milliseconds * (1 if form.pixels else WORTH_PACKING)
 
 
 def _bind_collective(node: Node, op: Collective, addresses: Sequence[int]) -> Runner:
