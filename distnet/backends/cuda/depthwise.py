@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from distnet.backends.cuda.gpu import Gpu
-from distnet.backends.cuda.grids import THREADS
+from distnet.backends.cuda.grids import THREADS, VECTOR_BYTES
 from distnet.backends.cuda.launching import launch_kernel
 from distnet.backends.cuda.nvrtc import FOLDER, loaded_function, prelude, start_compiling
 from distnet.backends.templates import render
@@ -26,7 +26,6 @@ from distnet.graph.reduction import reduce
 STRIP_LENGTHS = range(8, 3, -1)
 MAX_HELD_WEIGHTS = 32
 MAX_SPAN = 128
-VECTOR_BYTES = 16
 LONGEST_RUN = 32
 SUMMING_THREADS_PER_MULTIPROCESSOR = 1024
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from distnet.compiler.code import TYPE_BYTES, KernelCode
 
 THREADS = 256
+# The widest load or store of one thread.
+VECTOR_BYTES = 16
 # A team reads runs of up to 256 bytes from a row, and leaves its other threads to other rows.
 WIDEST_TEAM = 16
 LOADS_IN_FLIGHT = 12

@@ -7,12 +7,12 @@ import functools
 import cupy
 from cupy.cuda import driver
 
+from distnet.backends.cuda.grids import VECTOR_BYTES
 from distnet.backends.cuda.launching import launch_kernel
 from distnet.backends.cuda.nvrtc import written_function
 from distnet.graph.collectives import Transfer
 
 THREADS = 1024
-VECTOR_BYTES = 16
 
 
 def holding_transfer(nbytes: int, seconds: float, multiprocessors: int) -> Transfer:

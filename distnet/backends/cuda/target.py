@@ -33,7 +33,6 @@ from distnet.graph.movement import Pad, Slice
 from distnet.graph.node import Node
 from distnet.graph.reduction import Reduce
 
-VECTOR_BYTES = 16
 # Below this, threads are better spent on more elements at once than on wider loads.
 MIN_VECTORISED = 2048
 # A block of a reduction is worth starting for this many elements.
@@ -187,7 +186,7 @@ class CudaTarget(Target):
     def vector_width(self, length: int, grain: int, elements: int, itemsize: int) -> int:
         if elements < MIN_VECTORISED:
             return 1
-        return math.gcd(length, grain, min(self.max_vector_width, VECTOR_BYTES // itemsize))
+        return math.gcd(length, grain, min(self.max_vector_width, grids.VECTOR_BYTES // itemsize))
 
     def _blocks_worth_using(self, reduction: Node) -> int:
         """The number of blocks to split each column's reduction across."""
