@@ -21,31 +21,6 @@ from distnet.graph.node import Node
 H100 = Gpu("NVIDIA H100", HOPPER, 132, starts_kernels_early=True, shared_bytes=228 * 2**10)
 
 
-class NominalTarget(CudaTarget):
-    """A target for an assumed H100, whose plans have real sizes except for library workspaces."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, H100, None, _Products())
-        self._has_cudnn, self._routes = True, _Routes(settings, H100, _Convolutions())
-
-    def claim(self, node: Node) -> Call | None:
-        if isinstance(node.op, FusedPass):
-            return Call("cuDNN attention", never_bound, self._attention_workspace(node.op))
-        if isinstance(node.op, DepthwisePass):
-            return Call("depthwise", never_bound)
-        if isinstance(node.op, Fourier):
-            return Call("cuFFT", never_bound, node.nbytes)
-        return super().claim(node)
-
-    def _attention_workspace(self, fused: FusedPass) -> int:
-        """Estimate backward's workspace: dQ in FP32, and per-head dK and dV for grouped queries."""
-        query, key, _ = (math.prod(view.shape) for view in fused.problem.views)
-        return (4 * query + 4 * query * (key < query)) * bool(fused.gradients)
-
-    def _has_cublas(self) -> bool:
-        return True
-
-
 class _Routes(ConvolutionRoutes):
     def call(self, node: Node, op: ConvolutionPass) -> Call:
         return Call("cuDNN", never_bound, SPARE_WORKSPACE)
@@ -65,3 +40,29 @@ class _Products(cublas_lt.LargeProducts):
 
     def call(self, problem: cublas_lt.Problem) -> Call:
         return Call("cuBLASLt", never_bound, LARGEST_WORKSPACE)
+
+
+class NominalTarget(CudaTarget):
+    """A target for an assumed H100, whose plans have real sizes except for library workspaces."""
+
+    routes_class = _Routes
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, H100, _Convolutions(), _Products())
+
+    def claim(self, node: Node) -> Call | None:
+        if isinstance(node.op, FusedPass):
+            return Call("cuDNN attention", never_bound, self._attention_workspace(node.op))
+        if isinstance(node.op, DepthwisePass):
+            return Call("depthwise", never_bound)
+        if isinstance(node.op, Fourier):
+            return Call("cuFFT", never_bound, node.nbytes)
+        return super().claim(node)
+
+    def _attention_workspace(self, fused: FusedPass) -> int:
+        """Estimate backward's workspace: dQ in FP32, and per-head dK and dV for grouped queries."""
+        query, key, _ = (math.prod(view.shape) for view in fused.problem.views)
+        return (4 * query + 4 * query * (key < query)) * bool(fused.gradients)
+
+    def _has_cublas(self) -> bool:
+        return True

@@ -68,6 +68,7 @@ class CudaTarget(Target):
     side_streams = 3
     smallest_chunked = 2**28
     chunk_rows = 4096
+    routes_class = ConvolutionRoutes
 
     def __init__(
         self,
@@ -81,7 +82,7 @@ class CudaTarget(Target):
         self._settings = settings
         self._gpu = gpu
         self._has_cudnn = convolutions is not None
-        self._routes = ConvolutionRoutes(settings, gpu, convolutions)
+        self._routes = self.routes_class(settings, gpu, convolutions)
 
     def prepare(self, outputs: Sequence[Node]) -> list[Node]:
         if not self._settings.fp8:

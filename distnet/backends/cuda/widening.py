@@ -7,7 +7,6 @@ groups can be seen as one group, whose filters are zero on the other groups' cha
 
 from __future__ import annotations
 
-import itertools
 import operator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -112,7 +111,7 @@ def as_patch_product(node: Node, geometry: Geometry) -> Node | None:
 
     That is a convolution of few channels whose windows tile the input. Returns None for any other.
     """
-    batch, *lengths, channels = geometry.input_shape
+    _, *lengths, channels = geometry.input_shape
     counts, size = geometry.output_shape[1:-1], geometry.window.size
     is_tiled = size == geometry.stride and lengths == [*map(operator.mul, counts, size)]
     is_plain = not any(map(any, geometry.padding)) and max(geometry.dilation) == 1
@@ -120,10 +119,7 @@ def as_patch_product(node: Node, geometry: Geometry) -> Node | None:
         return None
 
     def forward(x: Node, filters: Node) -> Node:
-        cut = reshape(x, (batch, *itertools.chain(*zip(counts, size, strict=True)), channels))
-        last = len(cut.shape) - 1
-        patches = transpose(cut, (0, *range(1, last, 2), *range(2, last, 2), last))
-        depth = geometry.taps * channels
+        patches, depth = Unfold(geometry.window)(x), geometry.taps * channels
         matrices = (reshape(each, (each.size // depth, depth)) for each in (patches, filters))
         return reshape(Matmul(transpose_right=True)(*matrices), geometry.output_shape)
 
