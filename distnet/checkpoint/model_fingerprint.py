@@ -7,26 +7,18 @@ of constants differently. There, a difference counts only if the user's code has
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import functools
-import hashlib
-import importlib.util
-import site
-import sys
-import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from distnet.checkpoint.code_digest import digest_of, own_code, users_code
 from distnet.comm.discovery import announced_size
-from distnet.config.loading import PACKAGE
 from distnet.config.model_section import file_of
-from distnet.config.user_code import module_name
 from distnet.core import trees
 from distnet.core.context import using
 from distnet.core.storage import Stored
@@ -34,7 +26,7 @@ from distnet.core.tensor import Tensor
 from distnet.core.trace import Trace, tracing
 from distnet.formats.dry_run import placeholder
 from distnet.formats.imported import ImportedModel
-from distnet.formats.networks import declared_input, is_network
+from distnet.formats.networks import declared_input
 from distnet.graph.custom import CustomGradient
 from distnet.graph.loop import Body
 from distnet.graph.node import Node, Placeholder, Shape, ancestors, input_node
@@ -54,7 +46,6 @@ distnet 0.1.
 """
 
 
-TRACING_PACKAGES = "formats", "functions", "graph", "models", "nn", "core", "pytorch"
 SAMPLES = 2
 
 
@@ -76,8 +67,8 @@ def fingerprint(
         return {}
     classes = {type(part).__module__ for part in model.modules().values()}
     program = program_of(model)
-    code = torch_code(program) if program else _users_code(classes, file)
-    digests = {"tracer": _digest(_own_code(), announced_size()), "code": code}
+    code = torch_code(program) if program else users_code(classes, file)
+    digests = {"tracer": digest_of(own_code(), announced_size()), "code": code}
     if program and model is program.root:
         # Only a task knows how to call it, and so the task's fingerprint holds its graph.
         return digests | dict.fromkeys(modes, "as the task calls it")
@@ -99,8 +90,8 @@ def torch_code(program: Program) -> str:
     """Digest the code and settings that determine the graphs of an imported PyTorch model."""
     if program.source is None:
         return program.code
-    users = _users_code(program.source.python_modules(), None)
-    return _digest(program.source.digest(), users, _own_code())
+    users = users_code(program.source.python_modules(), None)
+    return digest_of(program.source.digest(), users, own_code())
 
 
 def task_fingerprint(task: Task, model: Module, losses: Callable[[int], Any]) -> Fingerprint:
@@ -112,8 +103,8 @@ def task_fingerprint(task: Task, model: Module, losses: Callable[[int], Any]) ->
     if isinstance(task, BuiltinTask) and task.criterion.is_builtin:
         return {}
     own = task.criterion.function if isinstance(task, BuiltinTask) else type(task)
-    code = _users_code({own.__module__}, None)
-    digests = {"tracer": _digest(_own_code(), announced_size()), "code": code}
+    code = users_code({own.__module__}, None)
+    digests = {"tracer": digest_of(own_code(), announced_size()), "code": code}
     with suppress(Exception):
         found = _graph(model, functools.partial(losses, SAMPLES), "training")
         digests["training"], digests["training constants"] = found
@@ -149,9 +140,9 @@ def _graph(model: Module, forward: Callable[[], Any], mode: Mode) -> tuple[str, 
         if not isinstance(node.op, Stored):
             operation = _described(node.op)
         elif not (operation := names.get(node.op.storage)):
-            constants.append(_digest(node.op.storage.read().tobytes()))
+            constants.append(digest_of(node.op.storage.read().tobytes()))
         sources = [digests[source] for source in node.inputs]
-        digests[node] = _digest(operation, node.shape, node.dtype.name, sources)
+        digests[node] = digest_of(operation, node.shape, node.dtype.name, sources)
     ends = sorted((key, digests[node]) for key, node in results.items())
     gradients = sorted((digests[node], [digests[x] for x in rule]) for node, rule in rules.items())
     parameters = model.parameters() if mode == "training" else {}
@@ -159,7 +150,7 @@ def _graph(model: Module, forward: Callable[[], Any], mode: Mode) -> tuple[str, 
         name: multiplied({"lr": 1, "weight_decay": 1}, parameters[name])
         for name in sorted(parameters)
     }
-    return _digest(ends, gradients, trained), _digest(sorted(constants))
+    return digest_of(ends, gradients, trained), digest_of(sorted(constants))
 
 
 def _custom_gradients(node: Node) -> list[Node]:
@@ -186,62 +177,3 @@ def _described(value: Any) -> Any:
     if isinstance(value, int | float | np.number):
         return f"{value:.10g}"
     return value if isinstance(value, str | range) else None
-
-
-@functools.cache
-def _own_code() -> str:
-    files = sorted(x for package in TRACING_PACKAGES for x in (PACKAGE / package).rglob("*.py"))
-    return _digest(*(file.read_bytes() for file in files))
-
-
-def _users_code(modules: set[str], file: Path | None) -> str:
-    """Digest the source of ``file``, of ``modules``, and of the user's files that they import."""
-    if file and is_network(file):
-        with file.open("rb") as opened:
-            return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
-    pending = modules | ({module_name(file)} if file else set())
-    seen, digests = set(pending), []
-    while pending:
-        module = sys.modules.get(pending.pop())
-        path = Path(getattr(module, "__file__", None) or "")
-        if module is None or path.suffix != ".py" or (path != file and _is_installed(path)):
-            continue
-        # A script may have been edited or removed since it was started.
-        with suppress(OSError, SyntaxError):
-            tree = ast.parse(path.read_bytes())
-            found = set(_imported(tree, module.__package__)) - seen
-            pending, seen = pending | found, seen | found
-            digests.append(_digest(_without_docstrings(tree)))
-    return _digest(sorted(digests))
-
-
-def _is_installed(path: Path) -> bool:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return path.is_relative_to(PACKAGE) or any(map(path.is_relative_to, folders))
-
-
-def _imported(tree: ast.AST, package: str | None) -> Iterator[str]:
-    """The names of the modules that ``tree`` may import."""
-    for statement in ast.walk(tree):
-        if isinstance(statement, ast.Import):
-            yield from (alias.name for alias in statement.names)
-        elif isinstance(statement, ast.ImportFrom) and (package or not statement.level):
-            relative = "." * statement.level + (statement.module or "")
-            parent = importlib.util.resolve_name(relative, package)
-            yield from (parent, *(f"{parent}.{alias.name}" for alias in statement.names))
-
-
-def _without_docstrings(tree: ast.AST) -> str:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
-            del node.body[0]
-    return ast.unparse(tree)
-
-
-def _digest(*parts: object) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part if isinstance(part, bytes) else repr(part).encode())
-    return digest.hexdigest()[:16]

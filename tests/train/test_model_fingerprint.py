@@ -85,13 +85,33 @@ def test_an_edit_counts_in_the_modes_whose_result_it_changes(old, new, modes):
 
 def test_a_later_distnet_may_trace_the_same_code_differently(monkeypatch):
     before = present()
-    monkeypatch.setattr(model_fingerprint, "_own_code", lambda: "later")
+    monkeypatch.setattr(model_fingerprint, "own_code", lambda: "later")
     monkeypatch.setattr(dn.functions, "relu", lambda x: dn.functions.maximum(x, 0))
     edit("class Net(nn.Module):", '# A remark.\nclass Net(nn.Module):\n    """More."""')
     assert present()["evaluation"] != before["evaluation"]
     assert changed_modes(before, present()) == []
     edit("F.relu", "F.cos")
     assert changed_modes(before, present()) == ["evaluation", "training"]
+
+
+@pytest.mark.parametrize("folder", ["modules/site-packages", "."])
+def test_libraries_outside_the_environment_are_not_read_as_the_users_code(folder, monkeypatch):
+    library = Path(folder, "big_library.py")
+    library.parent.mkdir(parents=True, exist_ok=True)
+    library.write_text("VERSION = 1")
+    if folder == ".":
+        # As pip install --target . leaves it, beside the user's files.
+        Path("big_library-1.dist-info").mkdir()
+        Path("big_library-1.dist-info/RECORD").write_text("big_library.py,sha256=x,11\n")
+    monkeypatch.syspath_prepend(library.parent.absolute())
+    edit("import numpy as np", "import big_library, numpy as np")
+    before = present()["code"]
+    library.write_text("VERSION = 2")
+    after = present()["code"]
+    edit("F.relu", "F.cos")
+    edited = present()["code"]
+    del sys.modules["big_library"]
+    assert before == after != edited
 
 
 def test_a_networks_file_is_known_by_its_layers():
