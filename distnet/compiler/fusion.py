@@ -120,12 +120,15 @@ class _Fuser:
     def _task_for(self, node: Node, reads: dict[Node, bool], candidates: list[Task]) -> Task:
         sums_columns = patterns.is_long_reduction(node) and not matrix_reduced_by(node)
         is_for_rows = node in self._spread and not sums_columns
+        producers = self.producers_of(reads)
         for task in candidates:
-            needs = self.producers_of(reads) - {task}
+            needs = producers - {task}
             if not self._keeps_collectives(node, task, needs):
                 continue
             # A row kernel could not take a value for its rows from a task that waits for it.
-            is_too_late = is_for_rows and any(map(_reduces_rows, task.needs))
+            # A node that reads from that task, as a norm from its residual, is as late anyway.
+            is_delayed = is_for_rows and task not in producers
+            is_too_late = is_delayed and any(map(_reduces_rows, task.needs))
             if not is_too_late and self._fits(node, reads, task) and task.can_wait_for(needs):
                 return task
             is_cycle = any(need.comes_after({task}) for need in needs)

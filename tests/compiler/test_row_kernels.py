@@ -118,6 +118,21 @@ def test_a_gpu_passes_over_the_rows_once_and_the_kernel_compiles(
         assert unit.binary.startswith(b"\x7fELF")
 
 
+def test_every_residual_in_a_stack_shares_a_kernel_with_its_norm():
+    def stack(operands):
+        stream, weight = operands
+        kept = []
+        for _ in range(4):
+            normed = F.layer_norm(stream).astype("float16")
+            stream = stream + (normed @ weight).astype("float32")
+            kept.append(stream)
+        return [*kept, F.layer_norm(stream)]
+
+    operands = np.zeros((2048, 768), np.float32), np.zeros((768, 768), np.float16)
+    plan = planned_for_hopper(stack, list(map(dn.tensor, operands)))
+    assert [x.name for x in plan.launches if x.kernels] == ["row kernel"] * 5
+
+
 def test_a_sum_is_stored_before_a_reduction_reads_it_for_each_row_of_a_table():
     def gradient_of_table(operands):
         table, buckets, scores = operands
