@@ -12,7 +12,7 @@ from html import escape
 from benchmarks.harness import ROOT, parser_for
 
 PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/speed.svg"
-TITLE = "Speed of distnet over PyTorch in its best mode, on the same machine"
+TITLE = "Speed of distnet over PyTorch in its best mode"
 WIDTH, LABEL_WIDTH, LONGEST_BAR, TOP, ROW_HEIGHT, BAR_HEIGHT = 860, 380, 390, 40, 22, 14
 # A longer bar is cut off at this speed, so that the others stay readable.
 MAX_DRAWN_SPEED = 3.2

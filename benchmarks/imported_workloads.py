@@ -56,6 +56,7 @@ def of_torchvision(name: str, **when_small: Any) -> Callable[[bool], nn.Module]:
     def make(small: bool) -> nn.Module:
         import torchvision
 
+        torch.manual_seed(0)
         return Classifier(torchvision.models.get_model(name, **when_small if small else {}))
 
     return make
@@ -65,6 +66,7 @@ def of_transformers(name: str, depth: str, **options: Any) -> Callable[[bool], n
     def make(small: bool) -> nn.Module:
         import transformers
 
+        torch.manual_seed(0)
         kind = getattr(transformers, name)
         return OwnLoss(kind(kind.config_class(**options, **{depth: 1} if small else {})))
 

@@ -55,7 +55,7 @@ def _is_installed(path: Path) -> bool:
 
     A cluster's environment modules and ``pip install --target`` put libraries on ``PYTHONPATH``.
     """
-    if any(map(path.is_relative_to, [PACKAGE, sysconfig.get_path("stdlib")])):
+    if path.is_relative_to(PACKAGE) or path.is_relative_to(sysconfig.get_path("stdlib")):
         return True
     if not LIBRARY_FOLDERS.isdisjoint(path.parts):
         return True
