@@ -67,7 +67,7 @@ def central_crops(count: int, size: Shape) -> Array:
     return np.full(count, np.array((1, size[1] / size[0], 0.5, 0.5), CROP))
 
 
-def boxes_of(crops: Array, widths: Array | int, heights: Array | int) -> Array:
+def boxes_of(crops: Array, widths: Array | float, heights: Array | float) -> Array:
     """Convert `CROP` values to pixel boxes of shape ``(..., 4)``: left, top, right and bottom.
 
     A box that would stick out of its photo shrinks until it fits.

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -21,6 +23,8 @@ from distnet.data.sampler import Sampler
 from distnet.data.samples import BadSample, Samples
 from distnet.functions.windows import per_axis
 from distnet.graph.node import Array
+
+logger = logging.getLogger("distnet")
 
 Augmentations = Sequence[Callable[[Batch], Batch]]
 
@@ -44,17 +48,20 @@ def split_off_crop(
     is_per_channel = description.mean.ndim == description.std.ndim == 1
     if not description.recipe.get("resized") or description.has_masks or not is_per_channel:
         return None, augmentations
-    for place, step in enumerate(augmentations):
-        if not isinstance(step, functools.partial):
-            break
-        if step.func is resized_crop:
-            size = per_axis("The size of resized_crop", step.keywords["size"], 2)
-            crops = RandomCrops(size, step.keywords["area"], step.keywords["ratio"])
-            return crops, [*augmentations[:place], *augmentations[place + 1 :]]
-        # Only flips and colour jitter can be moved after the crop.
-        if step.func not in (flip, color_jitter):
-            break
-    return None, augmentations
+    functions = [getattr(step, "func", step) for step in augmentations]
+    if resized_crop not in functions:
+        return None, augmentations
+    place = functions.index(resized_crop)
+    if any(function not in (flip, color_jitter) for function in functions[:place]):
+        logger.warning(
+            "resized_crop sees only the centre of each photo, at data.size, since data.augment has "
+            "more than flip and color_jitter before it. Put it first to crop from the whole photo."
+        )
+        return None, augmentations
+    options = cast(functools.partial[Batch], augmentations[place]).keywords
+    size = per_axis("The size of resized_crop", options["size"], 2)
+    crops = RandomCrops(size, options["area"], options["ratio"])
+    return crops, [*augmentations[:place], *augmentations[place + 1 :]]
 
 
 class PhotoFeed:

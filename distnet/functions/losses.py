@@ -39,7 +39,7 @@ def cross_entropy(
     """Compute each sample's softmax cross-entropy, ``-sum(target * log_softmax(logits))``.
 
     Unlike PyTorch's, it takes the classes last and does not average over the batch. PyTorch's mean
-    is the sum of the result over the sum of ``losses.sample_weights(labels, **options)``.
+    is the sum of the result over the sum of ``F.losses.sample_weights(labels, **options)``.
 
     Args:
         logits: Shape ``(N, ..., classes)``.

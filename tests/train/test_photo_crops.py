@@ -77,6 +77,13 @@ def test_a_flip_before_the_crop_does_not_keep_it_to_the_centre():
     assert (reds[..., 0, 0] > reds[..., 0, -1]).mean() == pytest.approx(0.5, abs=0.15)
 
 
+def test_an_order_that_keeps_the_crop_to_the_centre_is_pointed_out(caplog):
+    batches(f"data.augment=[flip, {CROP}, {{cutout: {{size: 2}}}}]", steps=1)
+    assert "only the centre" not in caplog.text
+    batches(f"data.augment=[{{cutout: {{size: 2}}}}, {CROP}]", steps=1)
+    assert "only the centre of each photo" in caplog.text
+
+
 def test_a_rank_gets_its_share_of_the_same_crops_in_any_memory():
     share = batches("data.memory=1", places=range(20, 32))
     np.testing.assert_array_equal(share, batches()[:, 20:])

@@ -8,7 +8,13 @@ import numpy as np
 from PIL import Image
 
 from distnet.data.files.images.depth import deep_pixels, grey_levels, is_deep
-from distnet.data.files.images.headers import ImageFile, open_single_image, upright, upright_lengths
+from distnet.data.files.images.headers import (
+    ImageFile,
+    mirrored_axes,
+    open_single_image,
+    upright,
+    upright_lengths,
+)
 from distnet.data.files.images.scaling import Box, scaled
 from distnet.data.files.locations import reading
 from distnet.data.photo_crops import boxes_of
@@ -32,7 +38,9 @@ class Fitting(NamedTuple):
         with reading(name, "an image"):
             image = open_single_image(name, self.version, io.BytesIO(file.read()))
             deep = out.dtype != np.uint8
-            out[...] = fit_image(image, out.shape, whole=self.whole, deep=deep, crop=crop)
+            out[...] = fit_image(
+                image, out.shape, whole=self.whole, deep=deep, crop=crop, aligned=self.version > 1
+            )
 
 
 def fit_image(
@@ -42,6 +50,7 @@ def fit_image(
     whole: bool = False,
     deep: bool = False,
     crop: Array | None = None,
+    aligned: bool = True,
 ) -> Array:
     """Decode, crop and resize an image to an array ``(H, W, C)`` of values from 0 to 255.
 
@@ -51,16 +60,20 @@ def fit_image(
         whole: Stretch all of the image to ``shape``, in place of cropping it to its centre.
         deep: Give an image of more than 8 bits as float32, in place of rounding it to bytes.
         crop: The `CROP` of the upright image to take in place of its centre.
+        aligned: Allow for the partial pixels at the edge of a JPEG that is decoded at a reduced
+            size. Version 1 of the reading rules counts them as whole ones.
     """
     lengths = upright_lengths(image)
     height, width = (wanted or own for wanted, own in zip(shape[:2], lengths, strict=True))
 
-    def resized(image: Image.Image) -> Array:
-        if crop is not None:
-            return scaled(image, tuple(boxes_of(crop, *image.size).tolist()), width, height)
-        if image.size == (width, height):
+    def resized(image: Image.Image, extent: Box | None = None) -> Array:
+        if crop is None and image.size == (width, height):
             return np.asarray(image)
-        box = (0, 0, *image.size) if whole else _centre(image, width / height)
+        left, top, right, bottom = box = extent or (0, 0, *image.size)
+        if crop is not None:
+            box = _moved(tuple(boxes_of(crop, right - left, bottom - top).tolist()), left, top)
+        elif not whole:
+            box = _moved(_centre(right - left, bottom - top, width / height), left, top)
         return scaled(image, box, width, height)
 
     if deep and is_deep(image):
@@ -71,17 +84,39 @@ def fit_image(
         scale = max(height / (bottom - top), width / (right - left))
     else:
         scale = max(height / lengths[0], width / lengths[1])
-    if scale <= 0.5:
-        image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+    extent = _reduce(image, scale) if scale <= 0.5 else None
     image = _plain(upright(image), "L" if shape[2] == 1 else "RGB")
-    return resized(image).reshape(height, width, shape[2])
+    return resized(image, extent if aligned else None).reshape(height, width, shape[2])
 
 
-def _centre(image: Image.Image, ratio: float) -> Box:
-    """The largest box in the middle of an image whose width is ``ratio`` times its height."""
-    width, height = min(image.width, ratio * image.height), min(image.height, image.width / ratio)
-    left, top = (image.width - width) / 2, (image.height - height) / 2
-    return left, top, left + width, top + height
+def _reduce(image: Image.Image, scale: float) -> Box | None:
+    """Let a JPEG decode at a half, a quarter or an eighth of its size, but no less than ``scale``.
+
+    Sizes are rounded up, so this returns the box that the photo fills in the upright result.
+    Other images stay as they are, and give None.
+    """
+    (height, width), stored_width = upright_lengths(image), image.width
+    drafted = image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+    if drafted is None:
+        return None
+    _, (_, _, reduced_width, _) = drafted
+    across, down = (length * reduced_width / stored_width for length in (width, height))
+    left, top = (
+        math.ceil(length) - length if is_mirrored else 0
+        for length, is_mirrored in zip((across, down), mirrored_axes(image), strict=True)
+    )
+    return _moved((0, 0, across, down), left, top)
+
+
+def _centre(across: float, down: float, ratio: float) -> Box:
+    """The largest box in the middle of an area whose width is ``ratio`` times its height."""
+    width, height = min(across, ratio * down), min(down, across / ratio)
+    return _moved((0, 0, width, height), (across - width) / 2, (down - height) / 2)
+
+
+def _moved(box: Box, across: float, down: float) -> Box:
+    left, top, right, bottom = box
+    return left + across, top + down, right + across, bottom + down
 
 
 def _plain(image: Image.Image, mode: str) -> Image.Image:

@@ -77,6 +77,12 @@ def upright_lengths(image: Image.Image) -> tuple[int, int]:
     return image.height, image.width
 
 
+def mirrored_axes(image: Image.Image) -> tuple[bool, bool]:
+    """Whether `upright` brings the last stored row or column to the left, and one to the top."""
+    orientation = _orientation(image)
+    return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+
+
 def own_lengths(path: str, packed: ImageFile | None = None) -> tuple[int, int]:
     """Read the `upright_lengths` from the header of a file, or of its ``packed`` copy."""
     with (
